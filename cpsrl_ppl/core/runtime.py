@@ -1,0 +1,83 @@
+"""How the package uses JAX: 64-bit inside its own calls, pytrees, keys, and loops over agents."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+type Array = Any  # NumPy on the host, JAX under a trace
+
+
+def x64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Run with 64-bit types and full-precision products, leaving the caller's settings alone."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def static(**options: Any) -> Any:
+    """A field of a `pytree` that is compiled in, not traced."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree[T](cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that passes through `jax.jit`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` under a trace, else NumPy, which keeps float64 whatever JAX's settings."""
+    return jnp if is_traced(arrays) else np
+
+
+def to_host[T](tree: T) -> T:
+    return jax.tree.map(np.asarray, tree)
+
+
+def root_key(seed: int, *path: int) -> Array:
+    """The key at `path` under a seed of any size."""
+    words: Array = np.random.SeedSequence(seed, spawn_key=path).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def block_width(cells: int) -> int:
+    """How many MDPs of this many cells to handle at once: a few on a CPU, to stay in cache; many elsewhere."""
+    budget, widest = (2**10, 8) if jax.default_backend() == "cpu" else (2**26, 2**12)
+    return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
+
+
+def for_blocks[T](count: Array, width: int, body: Callable[[Array, T], T], state: T) -> T:
+    """Fold `body(indices, state)` over 0..count in blocks. The last block may run past `count`."""
+    blocks = (count + width - 1) // width
+    return lax.fori_loop(0, blocks, lambda i, state: body(i * width + jnp.arange(width), state), state)
+
+
+def over(function: Callable[[Array], Any], indices: Array) -> Any:
+    """`vmap`, except that a block of one keeps real branches and loops."""
+    if len(indices) > 1:
+        return jax.vmap(function)(indices)
+    return jax.tree.map(lambda leaf: leaf[None], function(indices[0]))
+
+
+def put_block(array: Array, indices: Array, block: Array) -> Array:
+    """Write a block of `for_blocks` in place."""
+    return lax.dynamic_update_slice_in_dim(array, block.astype(array.dtype), indices[0], 0)
