@@ -1,0 +1,1 @@
+"""Solving MDPs, and describing their structure."""

@@ -1,0 +1,126 @@
+"""The planner as users call it: checked, batched and in float64."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..core.checks import ConvergenceError, first, require_memory, whole_number
+from ..core.mdp import MDP
+from ..core.runtime import Array, to_host, x64
+from ..core.space import SUM_TOLERANCE, Space
+from . import finite, stationary
+from .world import World
+
+UNCONVERGED = (
+    f"the planner did not converge. Above {stationary.EXACT_STATES} states, an MDP with a declared support is "
+    "solved by value iteration alone, which needs it to mix in reasonable time and to have one gain for all "
+    "states: plan with a horizon or a smaller discount, or give the transitions densely"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A policy and what it is worth. A batch of MDPs adds its axes in front."""
+
+    policy: np.ndarray  # [H, S] with a horizon, else [S]
+    values: np.ndarray  # [S]: first-stage values, discounted values, or the gain of each state
+    value: Any  # the mean of `values` under the start distribution
+    bias: np.ndarray | None = None  # [S], for average reward: defined up to a constant
+
+
+@x64
+def plan(
+    mdp: MDP | Sequence[MDP], *, horizon: int | None = None, discount: float | None = None, policy: Any = None
+) -> Plan:
+    """Solve an MDP, a batch or a list of them: over a `horizon`, with a `discount`, or else for average reward.
+
+    Given a `policy`, value that instead. It holds action indices `[S]` or probabilities `[S, A]`; with a horizon
+    it may also differ by stage, as `[H, S]` or `[H, S, A]`.
+    """
+    if isinstance(mdp, Sequence) and mdp and all(isinstance(each, MDP) for each in mdp):
+        plans = [vars(plan(each, horizon=horizon, discount=discount, policy=policy)) for each in mdp]
+        return Plan(**jax.tree.map(lambda *parts: np.stack(parts), *plans))
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"plan takes a cp.MDP or a list of them, not {type(mdp).__name__}")
+    if horizon is not None and discount is not None:
+        raise ValueError("give a horizon or a discount, not both")
+    if discount is not None and not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
+        raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
+    batch, space, count = mdp.batch_shape, mdp.space, math.prod(mdp.batch_shape)
+    if horizon is not None:
+        horizon = whole_number("horizon", horizon)
+        require_memory(8.0 * count * horizon * space.shape[0], "this policy", "shorten the horizon")
+    given = None if policy is None else _checked_policy(policy, space, horizon)
+
+    found, values, bias, converged = to_host(
+        _solve_each(
+            mdp.rows.reshape(count, *space.support.shape),
+            None if space.support.is_dense else space.support.successors,
+            np.where(space.allowed, mdp.mean_rewards, -np.inf).reshape(count, *space.shape),
+            space.terminal,
+            given,
+            None if discount is None else float(discount),
+            horizon,
+        )
+    )
+    if not converged.all():
+        raise ConvergenceError(UNCONVERGED)
+    if not np.isfinite(values).all():
+        raise ValueError("the values overflow float64: scale the rewards down")
+    found, values = found.reshape(batch + found.shape[1:]), values.reshape(*batch, -1)
+    result = Plan(found if given is None else given, values, values @ space.initial)
+    return result if bias is None else replace(result, bias=bias.reshape(values.shape))
+
+
+@functools.partial(jax.jit, static_argnames="horizon")
+def _solve_each(
+    rows: Array,
+    successors: Array | None,
+    rewards: Array,
+    terminal: Array,
+    policy: Array | None,
+    discount: Array | None,
+    horizon: int | None,
+) -> tuple[Array, Array, Array | None, Array]:
+    def solve(parts: tuple[Array, Array]) -> tuple[Array, Array, Array | None, Array]:
+        world = World(parts[0], None, successors, parts[1], terminal, None).double()
+        if horizon is not None:
+            found = finite.solve(world, horizon) if policy is None else (policy, finite.evaluate(world, policy))
+            return *found, None, jnp.array(True)
+        best = stationary.solve(world if policy is None else world.following(policy), discount)
+        if discount is not None:
+            return best.policy, best.values, None, best.converged
+        return best.policy, best.gain, best.values - best.values.max(), best.converged
+
+    return lax.map(solve, (rows, rewards))
+
+
+def _checked_policy(policy: Any, space: Space, horizon: int | None) -> np.ndarray:
+    S, A = space.shape
+    policy = np.asarray(policy)
+    by_index = policy.dtype.kind in "iu"
+    rule = (S,) if by_index else (S, A)
+    full = rule if horizon is None else (horizon, *rule)
+    if policy.shape not in (rule, full):
+        raise ValueError(
+            f"a policy holds integer actions of shape {[S]} or probabilities of shape {[S, A]}, with one such "
+            f"rule for each stage if it varies; this one is {policy.dtype} of shape {list(policy.shape)}"
+        )
+    if by_index and (bad := first((policy < 0) | (policy >= A))):
+        raise ValueError(f"the policy takes action {policy[bad]} in {space.describe(bad[-1])}, but A = {A}")
+    chance = (policy[..., None] == np.arange(A)) if by_index else policy.astype(float)
+    if bad := first((chance > 0) & ~space.allowed & ~space.terminal[:, None]):
+        raise ValueError(f"the policy plays {space.describe(*bad[-2:])}, which is not allowed")
+    proper = (abs(chance.sum(-1) - 1) <= SUM_TOLERANCE) & (chance >= 0).all(-1)
+    if bad := first(~proper & ~space.terminal):
+        raise ValueError(f"the policy's probabilities in {space.describe(bad[-1])} do not sum to 1")
+    chance = np.where(space.terminal[:, None], space.allowed, chance)
+    return np.broadcast_to(chance.argmax(-1) if by_index else chance / chance.sum(-1, keepdims=True), full)

@@ -1,0 +1,88 @@
+"""An MDP as the solvers see it: mean rewards, and the expected next value of each action."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax.numpy as jnp
+
+from ..core.mdp import MDP
+from ..core.runtime import Array, pytree
+
+
+@pytree
+class World:
+    weights: Array  # [S, A, K]: rows, not normalised
+    scale: Array  # [S, A]: what normalises them
+    successors: Array | None  # [S, A, K]; None when slot k is state k
+    rewards: Array  # [S, A]; minus infinity masks an action
+    terminal: Array  # [S]
+    restart: Array | None  # [S]: where terminal states lead; None when they are never left
+
+    @classmethod
+    def of(cls, mdp: MDP, *, restarts: bool = False) -> Self:
+        total = mdp.rows.sum(-1)
+        return cls(
+            mdp.rows,
+            jnp.where(total > 0, 1 / total, 0),
+            None if mdp.support.is_dense else mdp.support.successors,
+            jnp.where(mdp.allowed, mdp.mean_rewards, -jnp.inf),
+            mdp.terminal,
+            mdp.initial if restarts else None,
+        )
+
+    def expected(self, values: Array) -> Array:
+        """E[values(next state)] for each state and action."""
+        S, A, K = self.weights.shape
+        if self.successors is None:
+            moved = (self.weights.reshape(S * A, K) @ values).reshape(S, A)
+        else:
+            moved = (self.weights * values[self.successors]).sum(-1)
+        ended = values[:, None] if self.restart is None else self.restart.astype(values.dtype) @ values
+        return jnp.where(self.terminal[:, None], ended, moved * self.scale)
+
+    def action_values(self, values: Array) -> Array:
+        """The Bellman backup before its maximum, `[S, A]`."""
+        return self.rewards + self.expected(values)
+
+    def following(self, policy: Array) -> Self:
+        """The world with one action, the policy's: indices `[S]`, or probabilities `[S, A]`."""
+        S = len(policy)
+        if policy.ndim == 1:
+
+            def chosen(table: Array) -> Array:
+                return None if table is None else table[jnp.arange(S), policy][:, None]
+
+            parts = {name: chosen(getattr(self, name)) for name in ("weights", "scale", "successors", "rewards")}
+            return replace(self, **parts)
+        mixed = self.weights * (policy * self.scale)[..., None]
+        return replace(
+            self,
+            weights=mixed.sum(1, keepdims=True) if self.successors is None else mixed.reshape(S, 1, -1),
+            scale=jnp.ones((S, 1)),
+            successors=None if self.successors is None else self.successors.reshape(S, 1, -1),
+            rewards=jnp.where(policy > 0, policy * self.rewards, 0).sum(1, keepdims=True),
+        )
+
+    def matrix(self) -> Array:
+        """The transition matrix `[S, S]` of a world with one action."""
+        rows = (self.weights * self.scale[..., None])[:, 0]
+        S = len(rows)
+        if self.successors is not None:
+            rows = jnp.zeros((S, S)).at[jnp.arange(S)[:, None], self.successors[:, 0]].add(rows)
+        return jnp.where(self.terminal[:, None], jnp.eye(S) if self.restart is None else self.restart, rows)
+
+    def double(self) -> Self:
+        """The same world in float64, with rows that sum to 1 at that precision."""
+        weights = self.weights.astype(float)
+        total = weights.sum(-1)
+        return replace(self, weights=weights, scale=jnp.where(total > 0, 1 / total, 0))
+
+    def single(self) -> Self:
+        """A float32 world with the same optimal policies: rewards are first shifted towards 0 and scaled."""
+        exists = self.rewards > -jnp.inf
+        low, high = jnp.where(exists, self.rewards, jnp.inf).min(), self.rewards.max()
+        shift = jnp.clip(0, low, high)
+        size = jnp.maximum(high - shift, shift - low)
+        rewards = (self.rewards - shift) / jnp.where(size > 0, size, 1)
+        weights, scale, rewards = (x.astype(jnp.float32) for x in (self.weights, self.scale, rewards))
+        return replace(self, weights=weights, scale=scale, rewards=rewards)
