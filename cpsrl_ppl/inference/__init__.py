@@ -1,0 +1,1 @@
+"""From a NumPyro prior and experience to posterior draws."""

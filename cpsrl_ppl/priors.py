@@ -1,0 +1,98 @@
+"""Ready conjugate priors. Each is a plain NumPyro function, like one that a user would write."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from .core.checks import whole_number
+from .core.mdp import MDP
+from .core.support import Support
+
+__all__ = ["dirichlet", "like"]
+
+LEARNT_REWARDS = ("normal", "normal-gamma", "bernoulli")
+
+
+def dirichlet(
+    states: int,
+    actions: int,
+    concentration: Any = 1.0,
+    rewards: Any = "normal",
+    *,
+    reward_mean: Any = 0.0,
+    reward_scale: Any = 1.0,
+    noise: Any = 1.0,
+    support: Any = None,
+    **known: Any,
+) -> Callable[[], MDP]:
+    """Independent Dirichlet rows.
+
+    Args:
+        concentration: a number, or an array that broadcasts to the rows.
+        rewards: known rewards, as `cp.MDP` takes them, or how to learn them for each pair:
+            `"normal"`: the mean is N(reward_mean, reward_scale²), and `noise` is known.
+            `"normal-gamma"`: the same with both variances divided by a Gamma(1, 1) precision, so the noise is learnt.
+            `"bernoulli"`: the mean is uniform between 0 and 1.
+        support: the possible transitions, as `cp.MDP` takes them.
+        known: `initial`, `allowed`, `terminal`, `state_names` and `action_names`, passed to `cp.MDP`.
+    """
+    pairs = whole_number("states", states), whole_number("actions", actions)
+    if isinstance(rewards, str) and rewards not in LEARNT_REWARDS:
+        raise ValueError(f"rewards must be an array or one of {', '.join(LEARNT_REWARDS)}, not {rewards!r}")
+    layout = Support.of(support, *pairs, known.get("action_names"))
+    weights = np.asarray(concentration, float)
+    if weights.ndim and weights.shape[-1] == states != layout.shape[-1]:
+        weights = layout.compress(np.broadcast_to(weights, (*pairs, states)))
+
+    def dirichlet_prior() -> MDP:
+        transitions = numpyro.sample("transitions", dist.Dirichlet(weights * layout.mask))
+        paid = _learnt(rewards, pairs, reward_mean, reward_scale, noise) if isinstance(rewards, str) else rewards
+        return MDP(transitions, paid, support=layout, **known)
+
+    return dirichlet_prior
+
+
+def like(
+    env: MDP, concentration: float | None = None, rewards: str = "normal-gamma", *, known_support: bool = False
+) -> Callable[[], MDP]:
+    """The default prior for learning `env`.
+
+    It is told the states, actions, start, terminal states and the range of the mean rewards. A row's concentrations
+    sum to 1 by default. The prior on each reward is centred on the top of that range, and is as wide as the range.
+
+    Args:
+        rewards: `"known"`, or one of the ways to learn them in `dirichlet`.
+        known_support: also tell it which transitions are possible.
+    """
+    if not isinstance(env, MDP) or env.batch_shape:
+        raise TypeError(f"like takes a single cp.MDP, not {env!r}")
+    space, means = env.space, env.mean_rewards
+    support = space.support.narrowed((env.rows > 0) & space.playable[..., None]) if known_support else None
+    successors = support.mask.sum(-1, keepdims=True).clip(1) if support else space.shape[0]
+    width = np.ptp(means[space.allowed]) or 1.0
+    return dirichlet(
+        *space.shape,
+        np.broadcast_to(1 / successors if concentration is None else concentration, (*space.shape, 1)),
+        means if rewards == "known" else rewards,
+        reward_mean=means[space.allowed].max(),
+        reward_scale=width,
+        noise=width,
+        support=support,
+        initial=space.initial,
+        allowed=space.allowed,
+        terminal=space.terminal,
+        state_names=space.state_names,
+        action_names=space.action_names,
+    )
+
+
+def _learnt(family: str, pairs: tuple[int, int], mean: Any, scale: Any, noise: Any) -> dist.Distribution:
+    if family == "bernoulli":
+        return dist.Bernoulli(numpyro.sample("mean_reward", dist.Beta(1.0, 1.0).expand(pairs)))
+    if family == "normal-gamma":
+        spread = numpyro.sample("reward_precision", dist.Gamma(1.0, 1.0).expand(pairs)) ** -0.5
+        scale, noise = scale * spread, noise * spread
+    return dist.Normal(numpyro.sample("mean_reward", dist.Normal(mean, scale).expand(pairs)), noise)
