@@ -1,0 +1,109 @@
+"""Simulate teams of several sizes, and show how regret falls with size."""
+
+import argparse
+
+from .. import envs, priors
+from ..core.files import replacing
+from ..core.mdp import MDP
+from ..experiments.run import Run
+from ..experiments.study import total_steps
+from ..experiments.sweep import simulate
+from ..inference.tracing import PriorFunction
+from ..team.protocols import Continuing, Episodic, Protocol
+from ..team.strategies import NAMED
+from . import output
+from .sources import is_file, load_env, load_prior
+
+_PLOT = "regret.png"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prior", nargs="?", default="dirichlet", help="dirichlet (the default), or FILE.py[:FUNCTION]")
+    add(
+        "--env",
+        help=f"the true MDP: {', '.join(envs.__all__)} (each with an optional :SIZE), a Gymnasium id, or "
+        "FILE.py[:NAME] (default: one drawn from the prior for each replication)",
+    )
+    add("--protocol", choices=["episodic", "continuing", "both"], default="both", help="(default: both)")
+    add("--agents", type=int, nargs="+", default=[1, 4, 16, 64], metavar="N", help="team sizes (default: 1 4 16 64)")
+    add("--horizon", type=int, help="steps in an episode (default: Gymnasium's limit, or 20)")
+    add("--episodes", type=int, default=50, help="length of the episodic run (default: 50)")
+    add("--steps", type=int, default=2000, help="length of the continuing run (default: 2000)")
+    add("--schedule", choices=["doubling", "tsde"], default="doubling", help="of the continuing run")
+    add("--strategy", nargs="+", choices=list(NAMED), default=["thompson"], help="(default: thompson)")
+    add("--replications", type=int, help="(default: 32, or 8 for a prior from a file)")
+    add("--seed", type=int, default=0)
+    add("--inference", choices=["auto", "nuts"], default="auto", help="nuts samples even conjugate sites with NUTS")
+    add = parser.add_argument_group("the ready dirichlet prior").add_argument
+    add("--states", type=int, help="without --env (default: 10)")
+    add("--actions", type=int, help="without --env (default: 5)")
+    add("--concentration", type=float, help="(default: 1/S with --env, else 1)")
+    add("--rewards", choices=["known", *priors.LEARNT_REWARDS], help="(default: normal-gamma with --env, else normal)")
+    add("--known-support", action="store_true", default=None, help="tell it which transitions --env can make")
+    output.add_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> None:
+    env, limit = load_env(options.env) if options.env else (None, None)
+    prior = _prior(options, env)
+    horizon = (limit or 20) if options.horizon is None else options.horizon
+    protocols: dict[str, Protocol] = {"episodic": Episodic(horizon), "continuing": Continuing(options.schedule)}
+    steps = {
+        "episodic": total_steps(protocols["episodic"], options.episodes, None),
+        "continuing": total_steps(protocols["continuing"], None, options.steps),
+    }
+    names = list(protocols) if options.protocol == "both" else [options.protocol]
+    folder = output.folder_for(options, [*(f"{name}.nc" for name in names), _PLOT])
+    replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
+
+    runs = []
+    for name in names:
+        run = simulate(
+            prior,
+            protocols[name],
+            agents=options.agents,
+            steps=steps[name],
+            env=env,
+            strategy=options.strategy if len(options.strategy) > 1 else options.strategy[0],
+            replications=replications,
+            seed=options.seed,
+            inference=options.inference,
+            progress=True,
+        )
+        run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
+        run.save(folder / f"{name}.nc")
+        print(describe(run))
+        runs.append(run)
+
+    from ..figures import regret_overview
+
+    with replacing(folder / _PLOT) as scratch:
+        regret_overview(runs).savefig(scratch, format="png", dpi=150)
+    print(f"Saved in {folder}")
+
+
+def describe(run: Run) -> str:
+    title = "{protocol}: regret per agent after {steps:,} steps, over {replications} replications ({route} route)"
+    lines = [title.format(**run.settings), run.summary().to_string(float_format="{:.4g}".format)]
+    for (strategy, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows():
+        lines.append(f"slope of log regret on log n, {strategy}, {span}: {slope:.2f} ± {error:.2f}")
+    return "\n".join(lines) + "\n"
+
+
+def _prior(options: argparse.Namespace, env: MDP | None) -> PriorFunction:
+    names = ("states", "actions", "concentration", "rewards", "known_support")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    if is_file(options.prior):
+        if given:
+            raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for the ready prior, not one from a file")
+        return load_prior(options.prior)
+    if options.prior != "dirichlet":
+        raise ValueError(f"the prior must be dirichlet or FILE.py[:FUNCTION], not {options.prior!r}")
+    if env:
+        if given.keys() & {"states", "actions"}:
+            raise ValueError("--env sets the states and actions: leave out --states and --actions")
+        return priors.like(env, **given)
+    if options.known_support or options.rewards == "known":
+        raise ValueError("--known-support and --rewards known need an --env to know them from")
+    return priors.dirichlet(**{"states": 10, "actions": 5} | given)

@@ -1,0 +1,1 @@
+"""What moves a team through time."""

@@ -1,0 +1,86 @@
+"""`simulate`: regret over team sizes, strategies and replications."""
+
+from collections.abc import Iterable, Sequence
+
+from tqdm import tqdm
+
+from ..core.checks import whole_number
+from ..core.mdp import MDP
+from ..core.runtime import x64
+from ..drivers.truth import fitted_to
+from ..inference.prior import analyse
+from ..inference.tracing import PriorFunction
+from ..team.protocols import Protocol, checked_protocol
+from ..team.strategies import Strategy, strategy_of
+from .local import play_all
+from .run import Run
+from .study import Study, Task, as_list, checkpoint_steps, inspected_count, is_sweep, total_steps
+
+
+@x64
+def simulate(
+    prior: PriorFunction,
+    protocol: Protocol,
+    *,
+    agents: int | Sequence[int],
+    episodes: int | None = None,
+    steps: int | None = None,
+    env: MDP | None = None,
+    strategy: str | Strategy | Sequence[str | Strategy] = "thompson",
+    replications: int = 1,
+    seed: int = 0,
+    inference: str = "auto",
+    checkpoints: Iterable[int] | None = None,
+    progress: bool | None = None,
+) -> Run:
+    """Let teams learn an MDP, and record their regret.
+
+    Args:
+        prior: a NumPyro function of no arguments that returns a `cp.MDP`.
+        protocol: `cp.Episodic(horizon=H)` or `cp.Continuing()`.
+        agents: the team size. A list adds the dimension `agents`.
+        episodes, steps: how long each agent plays; give one.
+        env: the true MDP. By default each replication draws one from the prior, the same for every team.
+        strategy: a name or a `cp.Strategy`. A list adds the dimension `strategy`.
+        replications: independent repeats.
+        seed: the same seed gives the same run.
+        inference: `"nuts"` samples even the conjugate sites with NUTS.
+        checkpoints: the steps at which to keep the posterior. By default five, evenly spaced in log time.
+        progress: show a progress bar. By default only on a terminal.
+    """
+    protocol = checked_protocol(protocol)
+    sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
+    chosen = [strategy_of(each) for each in as_list("strategy", strategy)]
+    for name, values in (("agents", sizes), ("strategy", chosen)):
+        if len(set(values)) < len(values):
+            raise ValueError(f"{name} lists the same entry twice")
+    steps = total_steps(protocol, episodes, steps)
+    replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
+    stops = checkpoint_steps(protocol, steps, checkpoints)
+
+    analysed = analyse(prior, inference)
+    names = [each.name for each in chosen]
+    strategies = {each.name if names.count(each.name) == 1 else repr(each): each.prepared(analysed) for each in chosen}
+    truth = None if env is None else fitted_to(analysed, env, protocol)
+    inspected = inspected_count(analysed, len(stops) * len(sizes) * len(chosen), max(sizes) * steps)
+    study = Study(analysed, protocol, truth, strategies, sizes, steps, replications, seed, stops, inspected)
+    study.check_memory()
+
+    def work(task: Task, steps: int) -> int:
+        return steps * (task.agents + 4)  # a run has a cost of its own, of a few agents
+
+    with tqdm(
+        total=sum(work(task, steps) for task in study.tasks),
+        desc=type(protocol).__name__.lower(),
+        bar_format="{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} spent, {remaining} left",
+        disable=None if progress is None else not progress,
+        delay=0 if progress else 2,
+    ) as bar:
+
+        def report(task: Task, steps: int) -> None:
+            with bar.get_lock():
+                bar.update(work(task, steps))
+
+        outcomes = play_all(study, report)
+    swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
+    return Run.of(study, outcomes, swept, env.space if env else None)

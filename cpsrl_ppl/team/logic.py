@@ -1,0 +1,176 @@
+"""One team's state, and the pure steps that every driver takes it through.
+
+    while running:
+        if team.due: team = team.replan(rules, positions)
+        actions = team.act(rules, agents, states, stage)
+        team = team.observe(...).tick(rules)
+
+The team never sees the true MDP. Its randomness is a function of (key, epoch, agent).
+"""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..core.checks import ConvergenceError
+from ..core.experience import Experience
+from ..core.runtime import Array, block_width, for_blocks, over, put_block, pytree, static
+from ..inference import population
+from ..inference.health import Health
+from ..inference.model import Conditioned, Model
+from ..inference.population import Population
+from ..planning.planner import UNCONVERGED
+from .protocols import Protocol
+from .strategies import Strategy, View
+
+
+@pytree
+class Rules:
+    """What stays fixed through a run. The number of agents is traced, so one compilation serves a sweep."""
+
+    model: Model
+    agents: Array
+    key: Array
+    protocol: Protocol = static()
+    strategy: Strategy = static()
+
+    @property
+    def planners(self) -> Array:
+        return 1 if self.strategy.shared else self.agents
+
+    @property
+    def growth(self) -> float | None:
+        return self.strategy.growth or self.protocol.growth
+
+    @property
+    def width(self) -> int:
+        """How many agents plan at once."""
+        return block_width(self.model.space.support.mask.size)
+
+    def view(self, posterior: Conditioned, position: Array) -> View:
+        return View(posterior, position, self.protocol.restarts)
+
+    def plan_one(self, view: View, epoch: Array, agent: Array, fresh: Array) -> tuple[Array, Array, Any]:
+        """One agent's policy `[stages, S]`, whether it can be trusted, and what the agent now remembers."""
+        key = jax.random.fold_in(jax.random.fold_in(self.key, epoch), agent)
+        if view.memory is not None:
+            remember, blank = self.strategy.remember, replace(view, memory=None)
+            key, memory_key = jax.random.split(key)
+            memory = lax.cond(fresh, lambda: remember(blank, memory_key), lambda: remember(view, memory_key))
+            view = replace(view, memory=memory)
+        policy, solved = self.protocol.solve(self.strategy.world(view, key))
+        return policy % self.model.space.shape[1], solved, view.memory
+
+
+@pytree
+class Team:
+    experience: Experience
+    policies: Array  # [capacity, stages, S]
+    memories: Any  # [capacity, ...], or None for a strategy that keeps nothing
+    earlier: Experience | None  # at the last plan, if there are memories
+    limits: Array  # [S, A]: the visits that end this epoch
+    time: Array
+    epochs: Array  # plans so far
+    length: Array  # of this epoch so far
+    last_length: Array
+    due: Array  # the next thing to do is to replan
+    failed: Array  # a plan could not be trusted
+
+    @classmethod
+    def start(cls, rules: Rules, experience: Experience, capacity: int) -> Self:
+        """A team of up to `capacity` agents, from `capacity_for`, that has yet to plan."""
+        S, A = rules.model.space.shape
+        rows = rules.width if rules.strategy.shared else capacity
+        memories = jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), memory_shapes(rules, experience))
+        policies = np.zeros((rows, rules.protocol.stages, S), np.min_scalar_type(A))
+        earlier, zero = None if memories is None else experience, np.int64(0)
+        limits = np.zeros((S, A), np.int64)
+        return cls(experience, policies, memories, earlier, limits, zero, zero, zero, zero, np.True_, np.False_)
+
+    def replan(self, rules: Rules, positions: Array) -> Self:
+        """Begin an epoch. `positions[agent]` comes from `refit`, and is empty on the conjugate route."""
+        posterior, fresh = rules.model.given(self.experience), rules.protocol.is_fresh(self.time)
+
+        def plan_block(agents: Array, state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+            def plan(agent: Array) -> tuple[Array, Array, Any]:
+                memory = jax.tree.map(lambda kept: kept[agent], state[1])
+                view = replace(rules.view(posterior, positions[agent]), earlier=self.earlier, memory=memory)
+                return rules.plan_one(view, self.epochs, agent, fresh)
+
+            policies, solved, memories = over(plan, agents)
+            stored = jax.tree.map(lambda old, new: put_block(old, agents, new), state[:2], (policies, memories))
+            return *stored, state[2] | (~solved & (agents < rules.planners)).any()
+
+        state = (self.policies, self.memories, self.failed)
+        policies, memories, failed = for_blocks(rules.planners, rules.width, plan_block, state)
+        visits = self.experience.visits
+        return replace(
+            self,
+            policies=policies,
+            memories=memories,
+            earlier=self.earlier and self.experience,
+            limits=jnp.maximum(jnp.ceil((rules.growth or 1) * visits).astype(visits.dtype), visits + 1),
+            epochs=self.epochs + 1,
+            length=jnp.zeros_like(self.length),
+            last_length=self.length,
+            due=jnp.array(False),
+            failed=failed,
+        )
+
+    def act(self, rules: Rules, agents: Array, states: Array, stage: Array) -> Array:
+        return self.policies[0 if rules.strategy.shared else agents, stage, states].astype(int)
+
+    def observe(self, rules: Rules, states: Array, actions: Array, slots: Array, rewards: Array, live: Array) -> Self:
+        """Pool the `live` ones of a batch of steps."""
+        team = replace(self, experience=self.experience.record(states, actions, slots, rewards, live))
+        if rules.growth is None:
+            return team
+        grown = team.experience.visits[states, actions] >= self.limits[states, actions]
+        return replace(team, due=self.due | (live & grown).any())
+
+    def tick(self, rules: Rules) -> Self:
+        """End a joint step."""
+        time, length = self.time + 1, self.length + 1
+        return replace(
+            self, time=time, length=length, due=self.due | rules.protocol.is_over(time, length, self.last_length)
+        )
+
+    def check(self) -> None:
+        """On the host, turn the failure flag into an error."""
+        if self.failed:
+            raise ConvergenceError(f"in epoch {self.epochs}, a sampled MDP was not finite or {UNCONVERGED}")
+
+
+def capacity_for(agents: int) -> int:
+    """Room for whole blocks of this many agents, in coarse steps so that team sizes share compilations."""
+    unit = max(128, block_width(1), 1 << max(agents.bit_length() - 3, 0))
+    return -(-agents // unit) * unit
+
+
+def memory_shapes(rules: Rules, experience: Experience) -> Any:
+    """The shapes of what one agent remembers."""
+    if type(rules.strategy).remember is Strategy.remember:
+        return None
+    return _first_memory.eval_shape(rules, experience)
+
+
+@jax.jit
+def _first_memory(rules: Rules, experience: Experience) -> Any:
+    view = rules.view(rules.model.given(experience), jnp.zeros(rules.model.dimension))
+    return rules.strategy.remember(view, rules.key)
+
+
+def refit(rules: Rules, team: Team, chains: Population | None) -> tuple[Population, np.ndarray, Health]:
+    """On the host, bring the NUTS chains up to the team's experience. Gives a draw for each planner, and spares."""
+    experience = jax.tree.map(np.array, team.experience)
+    rng = np.random.default_rng([*np.asarray(jax.random.key_data(rules.key)), int(team.epochs)])
+    chains = chains or population.start(rules.model, experience, rng)
+    try:
+        chains, draws, health = population.refit(rules.model, chains, experience, int(rules.planners), rng)
+    except ConvergenceError as error:
+        raise ConvergenceError(f"at step {team.time}, {error}") from None
+    return chains, rng.permutation(draws.reshape(-1, rules.model.dimension)), health

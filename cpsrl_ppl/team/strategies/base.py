@@ -1,0 +1,78 @@
+"""The seam for strategies: which world each agent plans in."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+
+from ...core.experience import Experience
+from ...core.mdp import MDP
+from ...core.runtime import Array
+from ...inference.model import Conditioned
+from ...inference.prior import Prior
+from ...planning.world import World
+
+
+@dataclass(frozen=True)
+class View:
+    """What one agent knows when it plans."""
+
+    posterior: Conditioned
+    position: Array  # its own draw of the sites that NUTS samples
+    restarts: bool
+    earlier: Experience | None = None  # at the last plan, for strategies with memory
+    memory: Any = None
+
+    @property
+    def experience(self) -> Experience:
+        return self.posterior.experience
+
+    def sample(self, key: Array) -> World:
+        """A world drawn from the posterior."""
+        return self.world_of(self.posterior.draw(key, self.position, jnp.float32)[0])
+
+    def world_of(self, mdp: MDP) -> World:
+        return World.of(mdp, restarts=self.restarts)
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Subclass this as a frozen dataclass, and define `world` with `jax.numpy`."""
+
+    name: ClassVar[str]
+    shared: ClassVar[bool] = False  # one agent plans for all
+
+    def world(self, view: View, key: Array) -> World:
+        """The world to plan in. With m * A actions, action i of its policy is played as i % A."""
+        raise NotImplementedError
+
+    def prepared(self, prior: Prior) -> Self:
+        """Fill in settings that depend on the prior, or refuse it."""
+        return self
+
+    @property
+    def growth(self) -> float | None:
+        """Also replan, within an episode too, when a pooled count has grown by this factor."""
+        return None
+
+    def remember(self, view: View, key: Array) -> Any:
+        """What the agent keeps, as `view.memory`. It is None at a fresh start, and else what this last gave."""
+        return None
+
+
+@dataclass(frozen=True)
+class Thompson(Strategy):
+    """Each agent plans in its own draw from the posterior."""
+
+    name = "thompson"
+
+    def world(self, view: View, key: Array) -> World:
+        return view.sample(key)
+
+
+@dataclass(frozen=True)
+class Shared(Thompson):
+    """The whole team plans in one draw."""
+
+    name = "shared"
+    shared = True
