@@ -1,24 +1,28 @@
 """The result of `simulate`."""
 
 import dataclasses
-import json
+import functools
+import html
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..core.files import replacing
+from ..core.experience import Experience
 from ..core.space import Space
 from ..core.version import versions
 from ..drivers.simulation import Tally
 from ..inference.health import Health
-from .scaling import regret_table, slope_table
+from ..inference.posterior import Posterior
+from ..inference.prior import analyse
+from ..inference.tracing import PriorFunction
+from . import storage
+from .inspection import inspect, prior_as_told
+from .scaling import difference_table, regret_table, slope_table
 from .study import Outcome, Study, Task
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Run:
     study: Study | None = None
     outcomes: dict[Task, Outcome] | None = None  # of the replications that took snapshots
     space: Space | None = None  # with the names of the prior, or else of the env
+    stored: dict[str, xr.Dataset] = field(default_factory=dict)  # what a file holds in place of the outcomes
 
     @classmethod
     def of(cls, study: Study, outcomes: dict[Task, Outcome], swept: list[str], env: Space | None) -> Self:
@@ -55,6 +60,8 @@ class Run:
         prior, own = study.prior, study.prior.named
         space = replace(
             own,
+            initial=(study.env or own).initial,
+            allowed=(study.env or own).allowed,
             state_names=own.state_names or (env or own).state_names,
             action_names=own.action_names or (env or own).action_names,
         )
@@ -118,17 +125,74 @@ class Run:
         """The fitted exponent of final regret against team size; if episodic, also without the first episode."""
         return slope_table(self.data, self.settings["protocol"] == "episodic")
 
+    def differences(self) -> pd.DataFrame:
+        """Each strategy's final regret less the first's, paired by replication, with its standard error."""
+        return difference_table(self.data)
+
+    @functools.cached_property
+    def snapshots(self) -> xr.Dataset:
+        """The experience at the checkpoints of the first few replications. `visits` is the part to read directly."""
+        if self.study and self.outcomes:
+            return storage.pack_snapshots(self.study, self.outcomes)
+        return self.stored.get("snapshots", xr.Dataset())
+
+    @functools.cached_property
+    def inspection(self) -> dict[str, xr.Dataset]:
+        """The measurements behind `cp.diagnostics`, made on first use. There are none without checkpoints."""
+        if self.study and self.outcomes:
+            return inspect(self.study, self.outcomes)
+        return {name: group for name, group in self.stored.items() if name != "snapshots"}
+
+    def experience(
+        self, *, agents: int | None = None, step: int | None = None, replication: int = 0, strategy: str | None = None
+    ) -> Experience:
+        """What a team had seen at a checkpoint: by default the largest team of the first strategy, at the last."""
+        if not (self.snapshots and self.space):
+            raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
+        kept = {name: self.snapshots[name].values.tolist() for name in ("strategy", "agents", "replication", "step")}
+        chosen = {
+            "strategy": kept["strategy"][0] if strategy is None else strategy,
+            "agents": max(kept["agents"]) if agents is None else agents,
+            "replication": replication,
+            "step": kept["step"][-1] if step is None else step,
+        }
+        for name, value in chosen.items():
+            if value not in kept[name]:
+                raise ValueError(f"this run kept checkpoints for {name} in {kept[name]}, not {value!r}")
+        return storage.unpack_experience(self.snapshots.sel(chosen), self.space)
+
+    def posterior(self, prior: PriorFunction | None = None, *, replication: int = 0, **checkpoint: Any) -> Posterior:
+        """The posterior at a checkpoint, chosen as for `experience`. A loaded run needs its `prior` again."""
+        experience, seed = self.experience(replication=replication, **checkpoint), self.settings["seed"]
+        if prior is not None:
+            analysed = analyse(prior)
+            analysed.accept(experience)
+        elif self.study:
+            analysed = self.study.prior
+        else:
+            raise ValueError("a file does not hold the prior's function: pass it, as in run.posterior(prior)")
+        return Posterior(prior_as_told(analysed, experience.space, seed, replication), experience, seed)
+
+    def to_datatree(self, prior: PriorFunction | None = None, **checkpoint: Any) -> xr.DataTree:
+        """`posterior`, for ArviZ."""
+        return self.posterior(prior, **checkpoint).to_datatree()
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `cp.load` reads."""
-        labelled = self.data.assign_attrs(
-            format="cpsrl run", format_version=FORMAT_VERSION, settings=json.dumps(self.settings)
-        )
-        with replacing(path) as scratch:
-            labelled.to_netcdf(scratch, engine="h5netcdf")
+        """Write a netCDF file that `cp.load` reads. It holds all that a report needs."""
+        space = {"space": storage.pack_space(self.space)} if self.space else {}
+        storage.write(path, self.data, self.settings, {"snapshots": self.snapshots} | self.inspection | space)
 
     def __repr__(self) -> str:
-        about = "Run({protocol}, {steps} steps, {replications} replications, route {route})".format(**self.settings)
-        return f"{about}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+        return f"{self._heading}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        tables = (self.summary(), self.slopes().dropna(subset="slope"), self.differences())
+        shown = (table.to_html(float_format="{:.4g}".format, border=0) for table in tables if len(table))
+        return f"<p>{html.escape(self._heading)}</p>{''.join(shown)}"
+
+    @property
+    def _heading(self) -> str:
+        return "Run({protocol}, {steps} steps, {replications} replications, route {route})".format(**self.settings)
 
     def _as_asked[T: (xr.DataArray, xr.Dataset)](self, values: T) -> T:
         return values.squeeze(
@@ -138,16 +202,6 @@ class Run:
 
 def load(path: str | os.PathLike[str]) -> Run:
     """Read a run that `Run.save` wrote."""
-    try:
-        data = xr.load_dataset(path, engine="h5netcdf")
-    except FileNotFoundError:
-        raise FileNotFoundError(f"{path} does not exist") from None
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or is not a saved run: {error}") from None
-    if data.attrs.get("format") != "cpsrl run":
-        raise ValueError(f"{path} is not a saved run")
-    if (version := data.attrs["format_version"]) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade cpsrl-ppl"
-        )
-    return Run(data.drop_attrs(), json.loads(data.attrs["settings"]))
+    data, settings, groups = storage.read(path)
+    space = storage.unpack_space(groups.pop("space")) if "space" in groups else None
+    return Run(data, settings, space=space, stored=groups)

@@ -21,6 +21,14 @@ def regret_table(data: xr.Dataset) -> pd.DataFrame:
     return xr.Dataset(columns).to_dataframe(["strategy", "agents"])
 
 
+def difference_table(data: xr.Dataset) -> pd.DataFrame:
+    """Strategies meet the same true MDPs, so their differences are far less noisy than their regrets."""
+    final = data["regret"].isel(step=-1, drop=True)
+    gaps = final.isel(strategy=slice(1, None)) - final.isel(strategy=0, drop=True)
+    columns = {"difference": gaps.mean("replication"), "se": standard_error(gaps)}
+    return xr.Dataset(columns).to_dataframe(["strategy", "agents"])
+
+
 def slope_table(data: xr.Dataset, episodic: bool) -> pd.DataFrame:
     regret, sizes = data["regret"].transpose("strategy", "agents", "replication", "step"), data["agents"].values
     spans = {"whole run": regret.values[..., -1]}

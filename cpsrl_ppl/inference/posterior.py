@@ -1,5 +1,7 @@
 """Fitting a prior to experience."""
 
+import functools
+import html
 import math
 from typing import Any
 
@@ -15,12 +17,17 @@ from ..core.mdp import MDP
 from ..core.rewards import full_size
 from ..core.runtime import Array, root_key, to_host, x64
 from . import population
+from .datatree import CHAINS, Draws, Observed, datatree
+from .examination import arrows, estimates, narrowing
 from .health import Health
+from .likelihood import KNOWN
+from .marginals import Belief
 from .model import Model
+from .predictive import predictive_checks
 from .prior import Prior, analyse
 from .tracing import PriorFunction, trace
 
-_CHAINS = 256
+_POPULATION = 256
 _MOVES = 3
 
 
@@ -35,9 +42,9 @@ class Posterior:
         self.health: Health | None = None
         if prior.model.latents:
             rng = np.random.default_rng(seed)
-            chains = population.start(prior.model, self._seen, rng, _CHAINS)
+            chains = population.start(prior.model, self._seen, rng, _POPULATION)
             self._population, _, self.health = population.refit(
-                prior.model, chains, self._seen, 2 * _CHAINS, rng, _MOVES
+                prior.model, chains, self._seen, 2 * _POPULATION, rng, _MOVES
             )
 
     @property
@@ -58,29 +65,49 @@ class Posterior:
         """The values of the prior's sites, deterministic ones included, behind `sample(n, seed)`."""
         return site_values(self.prior, *self._draw(n, seed))
 
-    def to_datatree(self, draws: int = 2000, seed: int = 0) -> xr.DataTree:
-        """The sites as ArviZ expects them, in 4 chains."""
-        length = -(-whole_number("draws", draws) // 4)
-        variables = {
-            name: (("chain", "draw", *self._dims(name, value.shape[1:])), value.reshape(4, length, *value.shape[1:]))
-            for name, value in self.sample_sites(4 * length, seed).items()
+    @x64
+    def to_datatree(self, draws: int | None = None, seed: int = 0, observations: int = 2000) -> xr.DataTree:
+        """For ArviZ: the posterior, the prior, their predictions, the log likelihood and the sampler's statistics.
+
+        Args:
+            draws: in 4 chains. By default 2,000, or as many as fit in about 250 MB.
+            observations: the predictive and log likelihood groups hold this many transitions at most, chosen at
+                random, and as many rewards if they are learnt and were kept. The posterior rests on them all.
+        """
+        model, most = self.prior.model, whole_number("observations", observations)
+        if draws is None:
+            draws = int(np.clip(2**23 // math.prod(self.prior.declared.shape), 16, 2000))
+        count = CHAINS * -(-whole_number("draws", draws) // CHAINS)
+        after = self._draw(count, seed)
+        belief = Belief.prior(model, self._seen, count, np.random.default_rng([self._seed, seed, 2]))
+        before = *draw_mdps(model, belief.experience, root_key(self._seed, seed, 2), belief.positions), belief.positions
+        stats = {"lp": Belief(model, self._seen, after[2]).log_density()} if model.latents else {}
+        if not (self.health and self.health.divergences):  # the sampler counts them, without saying which draws
+            stats["diverging"] = np.zeros(count, bool)
+        observed = Observed.of(self.experience, most, self.prior.family is not KNOWN)
+        posterior, prior = (Draws(each[0], site_values(self.prior, *each)) for each in (after, before))
+        tree = datatree(self.prior, posterior, prior, observed, stats, seed)
+        tree["sample_stats"].attrs.update(self.health._asdict() if self.health else {})
+        return tree
+
+    @functools.cached_property
+    @x64
+    def inspection(self) -> dict[str, xr.Dataset]:
+        """The measurements behind `cp.diagnostics`, made on first use."""
+        model, rng = self.prior.model, np.random.default_rng([self._seed, 3])
+        belief = Belief(model, self._seen, self._population.chains.position if model.latents else np.zeros((1, 0)))
+        return {
+            "checks": predictive_checks(belief, self.experience, rng),
+            "narrowing": narrowing([belief], rng),
+            "estimates": estimates(belief, rng),
+            "arrows": arrows(model.space, belief.mean_rows()),
         }
-        data = xr.Dataset(variables)
-        states, actions = (
-            pd.Index(names, tupleize_cols=False) for names in (self.prior.space.states, self.prior.space.actions)
-        )
-        labels = {"chain": range(4), "draw": range(length), "state": states, "action": actions, "next_state": states}
-        return xr.DataTree.from_dict(
-            {"posterior": data.assign_coords({d: labels[d] for d in labels if d in data.dims})}
-        )
 
     def __repr__(self) -> str:
         return f"Posterior(route={self.route!r}, {self.experience})"
 
-    def _dims(self, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
-        S, A = self.prior.space.shape
-        known: dict[Any, tuple[str, ...]] = {(S, A): ("state", "action"), (S, A, S): ("state", "action", "next_state")}
-        return known.get(shape, tuple(f"{name}_dim_{i}" for i in range(len(shape))))
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self))}</p>{self.routes.to_html(border=0)}"
 
     @x64
     def _draw(self, n: int, seed: int) -> tuple[MDP, dict[str, Array], np.ndarray]:
@@ -135,4 +162,4 @@ def site_values(prior: Prior, mdps: MDP, drawn: dict[str, Array], positions: np.
         values = exact | (model.latents.at(position).values if model.latents else {})
         return trace(prior.function, lambda name, _: values[name].reshape(prior.shapes[name])).values
 
-    return to_host(jax.jit(jax.vmap(sites))(exact, positions))
+    return to_host(jax.jit(jax.vmap(sites))(exact, positions)) if prior.shapes else {}

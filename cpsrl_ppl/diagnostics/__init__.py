@@ -1,0 +1,25 @@
+"""Tables and verdicts about a run or a posterior. `cp.figures` draws them, and `cp.report` gathers them."""
+
+from .calibration import Calibration, calibrate
+from .contraction import contraction, coverage, exponents, identification
+from .team import epoch_bound, learning, visits
+from .trust import compare, predictive_checks, sampler_health, worst_pairs
+from .verdict import Finding, verdict
+
+__all__ = [
+    "Calibration",
+    "Finding",
+    "calibrate",
+    "compare",
+    "contraction",
+    "coverage",
+    "epoch_bound",
+    "exponents",
+    "identification",
+    "learning",
+    "predictive_checks",
+    "sampler_health",
+    "verdict",
+    "visits",
+    "worst_pairs",
+]

@@ -1,0 +1,30 @@
+"""What runs and posteriors have in common."""
+
+import xarray as xr
+
+from ..core.space import Space
+from ..experiments.run import Run
+from ..inference.posterior import Posterior
+
+type Result = Run | Posterior
+
+
+def checked[T](result: T, *kinds: type) -> T:
+    kinds = kinds or (Run, Posterior)
+    if not isinstance(result, kinds):
+        wanted = " or ".join(f"a {kind.__name__}" for kind in kinds)
+        raise TypeError(f"this takes {wanted}, not {type(result).__name__}")
+    return result
+
+
+def measured(result: Result, name: str) -> xr.Dataset:
+    """One part of the result's inspection."""
+    if not checked(result).inspection:
+        raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
+    return result.inspection[name]
+
+
+def space_of(result: Result) -> Space:
+    space = result.space if isinstance(result, Run) else result.prior.space
+    assert space is not None
+    return space

@@ -1,0 +1,47 @@
+"""What the team did: whether it learnt, where it went, and how often it replanned."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..experiments.run import Run
+from ..experiments.scaling import standard_error
+from ..inference.datatree import labels
+from .results import Result, checked, space_of
+
+_CLEAR_FALL = 0.8
+
+
+def learning(run: Run) -> pd.DataFrame:
+    """Regret per agent and step in the first tenth of the run and in its last quarter, and whether it clearly fell."""
+    regret, steps = checked(run, Run).data["regret"], run.data["step"].values
+    first, last = (min(np.searchsorted(steps, share * steps[-1]), len(steps) - 2) for share in (0.1, 0.75))
+    early = regret.isel(step=first, drop=True) / steps[first]
+    late = (regret.isel(step=-1, drop=True) - regret.isel(step=last, drop=True)) / (steps[-1] - steps[last] or np.nan)
+    table = xr.Dataset(
+        {"early": early.mean("replication"), "late": late.mean("replication"), "se": standard_error(early - late)}
+    ).to_dataframe(["strategy", "agents"])
+    fell = (table["late"] < _CLEAR_FALL * table["early"]) & ~(table["early"] - table["late"] < 2 * table["se"])
+    return table.assign(learning=fell)
+
+
+def visits(result: Result) -> xr.DataArray:
+    """Visits to each pair, NaN where it cannot be played. For a run: the largest team's, in the first replication."""
+    experience = result.experience() if isinstance(result, Run) else checked(result).experience
+    space = space_of(result)
+    names = {"state": labels(space.states), "action": labels(space.actions)}
+    return xr.DataArray(np.where(space.playable, experience.visits, np.nan), names, name="visits")
+
+
+def epoch_bound(run: Run) -> xr.DataArray:
+    """The most epochs that the continuing protocol can have had, by team size and step.
+
+    A pair with N visits has ended at most log2(1 + 2N) epochs, and the sum of those is largest when the visits are
+    spread evenly. With M such epochs, the TSDE schedule has at most √(2MT) in all (Ouyang et al. 2017, Lemma 1).
+    """
+    settings = checked(run, Run).settings
+    if settings["protocol"] != "continuing":
+        raise ValueError("only the continuing protocol has a bound on its epochs: an episodic team plans each episode")
+    pairs, steps = settings["states"] * settings["actions"], run.data["step"]
+    doublings = 1 + pairs * np.log2(1 + 2.0 * run.data["agents"] * steps / pairs)
+    return (np.sqrt(2 * doublings * steps) if settings["schedule"] == "tsde" else doublings).rename("epoch_bound")

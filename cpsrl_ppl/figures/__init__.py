@@ -1,0 +1,37 @@
+"""Every figure of a report, as a function that returns a Matplotlib figure. Those of one panel also take an `ax`."""
+
+from .contraction import contraction_by_size, contraction_by_time, coverage, estimates, identification
+from .regret import (
+    diversity,
+    epochs,
+    paper_figure,
+    regret_by_size,
+    regret_by_time,
+    regret_overview,
+    strategy_differences,
+    team_regret,
+)
+from .states import explored, mdp_graph, visits
+from .trust import calibration, predictive_checks, sampler_health
+
+__all__ = [
+    "calibration",
+    "contraction_by_size",
+    "contraction_by_time",
+    "coverage",
+    "diversity",
+    "epochs",
+    "estimates",
+    "explored",
+    "identification",
+    "mdp_graph",
+    "paper_figure",
+    "predictive_checks",
+    "regret_by_size",
+    "regret_by_time",
+    "regret_overview",
+    "sampler_health",
+    "strategy_differences",
+    "team_regret",
+    "visits",
+]

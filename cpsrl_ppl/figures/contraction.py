@@ -1,0 +1,87 @@
+"""The posterior: how it narrows with team size and with time, and whether it holds the truth."""
+
+import numpy as np
+import xarray as xr
+
+from .. import diagnostics
+from ..diagnostics.contraction import UNIDENTIFIED
+from ..diagnostics.results import checked, measured
+from ..experiments.contraction import COVERAGE
+from ..experiments.run import Run
+from ..inference.posterior import Posterior
+from .style import BLUE, GREY, RED, REFERENCE, Axes, Figure, by_name, finished, logarithmic, panel, text
+
+_MOST_QUANTITIES = 8
+_MOST_ROWS = 16
+
+
+def contraction_by_size(run: Run, ax: Axes = None) -> Figure:
+    """Spread (lines) and error (crosses) at the last checkpoint, relative to the smallest team's spread."""
+    ax = panel(ax, "agents", "spread, relative to the smallest team's")
+    return _narrowing(ax, diagnostics.contraction(run).isel(step=-1), "agents", "1/√n")
+
+
+def contraction_by_time(run: Run, ax: Axes = None) -> Figure:
+    """The same for the largest team at each checkpoint, relative to the first."""
+    ax = panel(ax, "step", "spread, relative to the first checkpoint")
+    return _narrowing(ax, diagnostics.contraction(run).isel(agents=-1), "step", "1/√t")
+
+
+def _narrowing(ax: Axes, data: xr.Dataset, dim: str, law: str) -> Figure:
+    x = data[dim].values
+    for one, style in by_name(data.isel(quantity=slice(_MOST_QUANTITIES)), "quantity"):
+        spread, error = (np.sqrt((one[name] ** 2).mean("replication")).values for name in ("spread", "error"))
+        if len(known := spread[spread > 0]):
+            ax.plot(x, np.where(spread > 0, spread, np.nan) / known[0], marker="o", markersize=3.5, **style)
+            ax.plot(x, np.where(error > 0, error, np.nan) / known[0], "x", markersize=5, color=style["color"])
+    ax.plot(x, np.sqrt(x[0] / x), label=law, **REFERENCE)
+    logarithmic(ax.xaxis, x if dim == "agents" else None)
+    logarithmic(ax.yaxis)
+    return finished(ax)
+
+
+def coverage(run: Run, ax: Axes = None) -> Figure:
+    """How often 90% intervals held the truth."""
+    table = diagnostics.coverage(run).iloc[:_MOST_ROWS]
+    ax = _listing(ax, "share of 90% intervals that held the truth", table.index)
+    colours, rows = np.where(table["flagged"], RED, BLUE), np.arange(len(table))
+    ax.hlines(rows, table["coverage"] - 2 * table["se"], np.minimum(table["coverage"] + 2 * table["se"], 1), colours)
+    ax.scatter(table["coverage"], rows, c=colours, zorder=3, clip_on=False)
+    ax.axvline(COVERAGE, **REFERENCE)
+    ax.set_xlim(0, 1.02)
+    return finished(ax)
+
+
+def identification(result: Run | Posterior, ax: Axes = None) -> Figure:
+    """The share of its prior spread that each parameter keeps; of many, an even selection from most to least."""
+    table = diagnostics.identification(result).sort_values("ratio", ascending=False)
+    table = table.iloc[_selection(len(table))]
+    ax = _listing(ax, "posterior spread / prior spread", table.index)
+    ax.barh(range(len(table)), table["ratio"], 0.55, color=np.where(table["identified"], BLUE, RED))
+    ax.axvline(UNIDENTIFIED, **REFERENCE)
+    ax.set_xlim(0, max([1, *table["ratio"]]) * 1.03)
+    return finished(ax)
+
+
+def estimates(posterior: Posterior, ax: Axes = None) -> Figure:
+    """Medians and 90% intervals, before and after, of the parameters that NUTS samples; of many, a selection."""
+    if not (data := measured(checked(posterior, Posterior), "estimates")):
+        raise ValueError("this prior is conjugate, so NUTS samples no parameter: use arviz.plot_forest on its DataTree")
+    values = data["value"].isel(parameter=_selection(data.sizes["parameter"]))
+    ax = _listing(ax, "value", values["parameter"].values)
+    for belief, offset, colour in (("prior", -0.15, GREY), ("posterior", 0.15, BLUE)):
+        low, middle, high = values.sel(belief=belief).values
+        rows = np.arange(len(low)) + offset
+        ax.errorbar(middle, rows, xerr=[middle - low, high - middle], fmt="o", markersize=4, color=colour, label=belief)
+    return finished(ax)
+
+
+def _selection(count: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, _MOST_ROWS)).round().astype(int)
+
+
+def _listing(ax: Axes, x: str, names: np.ndarray) -> Axes:
+    ax = panel(ax, x, "", max(2.2, 1.1 + 0.2 * len(names)))
+    ax.set_yticks(range(len(names)), [text(name, 20) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return ax

@@ -1,0 +1,61 @@
+"""What a report says about one posterior, as plain arrays that no longer need the prior's function."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.space import Space
+from .marginals import Belief, sampled_sites
+
+_LEVELS = [0.05, 0.5, 0.95]
+_FAINTEST = 0.05
+_MOST_ARROWS = 6
+
+
+def estimates(posterior: Belief, rng: np.random.Generator) -> xr.Dataset:
+    """Quantiles, before and after the experience, of each entry of the sites that NUTS samples."""
+    model, experience, positions = posterior
+    if not model.latents:
+        return xr.Dataset()
+    before = Belief.prior(model, experience, len(positions), rng).positions
+    sites = [sampled_sites(model.latents, each) for each in (before, positions)]
+    values = [np.quantile(np.hstack(list(each.values())), _LEVELS, axis=0) for each in sites]
+    names = [name for name, value in sites[0].items() for _ in range(value.shape[1])]
+    labels = {"belief": ["prior", "posterior"], "level": _LEVELS} | _entries(names)
+    return xr.Dataset({"value": (("belief", "level", "parameter"), values)}, labels)
+
+
+def narrowing(posteriors: list[Belief], rng: np.random.Generator) -> xr.Dataset:
+    """Posterior over prior standard deviation, averaged over these posteriors, for each coordinate that NUTS samples.
+
+    The coordinates are unconstrained, so that a positive site does not look learnt merely by being small.
+    """
+    model, experience, _ = posteriors[0]
+    if not model.latents:
+        return xr.Dataset()
+    before = Belief.prior(model, experience, 1024, rng).positions.var(0)
+    after = np.mean([each.positions.var(0, ddof=1) for each in posteriors], 0)
+    return xr.Dataset({"ratio": ("parameter", np.sqrt(after / before))}, _entries(model.latents.labels))
+
+
+def _entries(sites: list[str]) -> dict[str, Any]:
+    """Coordinates that name each entry of a site by its flat index."""
+    groups = pd.Series(sites).groupby(sites)
+    names = [
+        f"{site}[{i}]" if size > 1 else site
+        for site, i, size in zip(sites, groups.cumcount(), groups.transform("size"), strict=True)
+    ]
+    return {"parameter": names, "site": ("parameter", sites)}
+
+
+def arrows(space: Space, rows: np.ndarray) -> xr.Dataset:
+    """Edges to draw, each with its chance under the best action for it. A state with many keeps its two likeliest."""
+    s, a, k = np.nonzero((rows >= np.minimum(_FAINTEST, rows.max(-1, keepdims=True))) & space.playable[..., None])
+    edges = pd.DataFrame({"source": s, "target": space.support.successors[s, a, k], "chance": rows[s, a, k]})
+    edges = edges.query("source != target and chance > 0").sort_values("chance", ascending=False, kind="stable")
+    edges = edges.drop_duplicates(["source", "target"])
+    of_state = edges.groupby("source")["target"]
+    edges = edges[(of_state.transform("size") <= _MOST_ARROWS) | (of_state.cumcount() < 2)]
+    return xr.Dataset({name: ("edge", edges[name].to_numpy()) for name in edges})

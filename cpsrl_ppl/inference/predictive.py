@@ -1,0 +1,94 @@
+"""Predictive checks: could this experience have come from the prior, and from the posterior?
+
+Each draw replays every pair as often as it was visited. A pair's score is how far its data lie from the centre of
+the replays, in units of the distance that nine in ten replays stay within. The real data count as one more replay
+throughout, so the rank of their total score is a p-value. Only surprise counts: a vague prior passes.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import rel_entr
+
+from ..core.experience import Experience
+from .marginals import PAYMENTS, Belief, Marginals
+
+_BLOCKS = 17  # about 1,000 replays
+_CELLS = 2**12
+_LEAST_PAIRS = 16
+_NEGLIGIBLE = 1e-9
+
+
+class _Statistic(NamedTuple):
+    """Row 0 is the real data, and the others are replays."""
+
+    name: str
+    distance: np.ndarray  # [1 + D, M]
+    shown: np.ndarray  # [1 + D, M]: the number that a reader can compare
+    slots: np.ndarray | None = None  # [M]: the transition whose share is shown
+
+
+def predictive_checks(posterior: Belief, experience: Experience, rng: np.random.Generator) -> xr.Dataset:
+    """Over `belief`, `statistic` and `pair`; empty without experience. A large MDP is checked at random pairs."""
+    model = posterior.model
+    S, A, K = model.space.support.shape
+    visited, room = np.flatnonzero(experience.visits), min(S * A, max(_CELLS // K, _LEAST_PAIRS))
+    if not len(visited):
+        return xr.Dataset()
+    pairs = np.sort(rng.permutation(visited)[:room])
+    prior = Belief.prior(model, posterior.experience, 64 * _BLOCKS, rng)
+    tables = []
+    for belief in (prior, posterior):
+        drawn = belief.at(np.resize(pairs, room), rng, _BLOCKS)
+        statistics = list(_statistics(drawn, experience, np.resize(pairs, room), rng))
+        scored = [_scored(each, model.space.support.successors, np.divmod(pairs, A)) for each in statistics]
+        tables.append(xr.concat(scored, "statistic").assign_coords(statistic=[each.name for each in statistics]))
+    labels = {"belief": ["prior", "posterior"], "state": ("pair", pairs // A), "action": ("pair", pairs % A)}
+    result = xr.concat(tables, "belief").assign_coords(labels)
+    return result.assign(visits=("pair", np.ravel(experience.visits)[pairs])).assign_attrs(visited=len(visited))
+
+
+def _statistics(
+    drawn: Marginals, experience: Experience, pairs: np.ndarray, rng: np.random.Generator
+) -> Iterator[_Statistic]:
+    where = np.divmod(pairs, experience.space.shape[1])
+    visits, centre = experience.visits[where], drawn.rows.mean(0)
+    shares = np.concatenate([experience.tallies[where][None], rng.multinomial(visits, drawn.rows)]) / visits[:, None]
+    divergence = rel_entr(shares, np.maximum(centre, 1e-300))
+    slots = divergence[0].argmax(-1)
+    distance = np.sqrt(divergence.sum(-1).clip(0) + _NEGLIGIBLE)
+    yield _Statistic("transitions", distance, shares[:, np.arange(len(pairs)), slots], slots)
+
+    if drawn.paid is None or not (seen := experience.rewards) or not seen.count[where].any():
+        return
+    # The mean of a few real payments, scaled to have the variance of the mean of them all.
+    count = seen.count[where]
+    few = count.clip(1, PAYMENTS)
+    errors = np.where(np.arange(PAYMENTS)[:, None] < few, drawn.paid - drawn.means[:, None], 0).sum(1)
+    means = np.vstack([seen.mean[where], drawn.means + errors / np.sqrt(few * count.clip(1))])
+    yield _Statistic("mean reward", abs(means - np.median(means, 0)) * (count > 0), means)
+
+    if drawn.noise is not None:
+        freedom = (count - 1).clip(1)
+        squares = np.vstack([seen.deviation[where], drawn.noise**2 * rng.chisquare(freedom, drawn.noise.shape)])
+        spread = np.sqrt(squares / freedom)
+        yield _Statistic("reward noise", spread * (count > 1), spread)
+
+
+def _scored(statistic: _Statistic, successors: np.ndarray, where: tuple[np.ndarray, np.ndarray]) -> xr.Dataset:
+    used = slice(len(where[0]))
+    distance, shown = statistic.distance[:, used], statistic.shown[:, used]
+    # Where most replays hit the centre exactly, as those of a near-certain transition do, the mean sets the unit.
+    unit = np.maximum(np.quantile(distance, 0.9, axis=0), distance.mean(0))
+    scores = distance / np.where(unit > 0, unit, 1)
+    totals, (low, high) = scores.sum(-1), np.quantile(shown[1:], [0.05, 0.95], axis=0)
+    targets = np.full(len(unit), -1) if statistic.slots is None else successors[*where, statistic.slots[used]]
+    by_pair = {"score": scores[0], "observed": shown[0], "low": low, "high": high, "next_state": targets}
+    return xr.Dataset(
+        {name: ("pair", values) for name, values in by_pair.items()}
+        | {"p_value": np.mean(totals >= totals[0] * (1 - _NEGLIGIBLE)), "total": totals[0]}
+        | {"replayed": ("level", np.quantile(totals[1:], [0.05, 0.5, 0.95]))},
+        {"level": [0.05, 0.5, 0.95]},
+    )

@@ -1,0 +1,42 @@
+"""Filling the page's template, which escapes all text. Figures are embedded as images, so nothing in them can run."""
+
+import base64
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..core.files import replacing
+from ..core.version import versions
+from ..diagnostics.results import Result, checked
+from ..figures.style import Figure, svg
+from .content import chapter
+
+
+def report(result: Result | Sequence[Result], path: str | os.PathLike[str]) -> Path:
+    """Write the report of a run, a fitted posterior or a list of them, and give its path."""
+    import jinja2
+    import matplotlib.style
+
+    results = [checked(each) for each in (result if isinstance(result, list | tuple) else [result])]
+    if not results:
+        raise ValueError("there is nothing to report: the list is empty")
+    if Path(path).is_dir():
+        raise ValueError(f"{path} is a folder: name a file, such as report.html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["image"] = _image
+    with matplotlib.style.context("default"):
+        chapters = [chapter(each) for each in results]
+        page = environment.get_template("page.html").render(chapters=chapters, versions=versions())
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)
+
+
+def _image(figure: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(figure).encode()).decode()
