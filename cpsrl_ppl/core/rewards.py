@@ -49,9 +49,13 @@ def sample_at(rewards: Distribution, shape: tuple[int, int], key: Array, pairs: 
 
 def log_prob_at(rewards: Distribution, shape: tuple[int, int], pairs: Array, values: Array) -> Array:
     """The log density of each value at its flat pair index."""
+
+    def density(distribution: Distribution, value: Array) -> Array:
+        return jnp.where(distribution.support(value), distribution.log_prob(value), -jnp.inf)
+
     if picked := _pick(rewards, shape, pairs):
-        return picked.log_prob(values)
-    return jax.vmap(lambda pair, value: rewards.expand(shape).log_prob(value).ravel()[pair])(pairs, values)
+        return density(picked, values)
+    return jax.vmap(lambda pair, value: density(rewards.expand(shape), value).ravel()[pair])(pairs, values)
 
 
 def _pick(rewards: Distribution, shape: tuple[int, int], pairs: Array) -> Distribution | None:

@@ -19,7 +19,9 @@ def x64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        # A CPU's default is already full precision, and asking for it there picks a kernel five times slower.
+        precision = None if jax.default_backend() == "cpu" else "highest"
+        with jax.enable_x64(True), jax.default_matmul_precision(precision):
             return function(*args, **kwargs)
 
     return wrapped

@@ -41,6 +41,13 @@ class Path(NamedTuple):
         energy = -(point.log_prior + heat * new + (1 - heat) * lax.cond(heat < 1, earlier, lambda: jnp.zeros(())))
         return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
 
+    def is_forbidden(self, position: Array) -> Array:
+        """Whether a factor, or the range of the reward distribution, rules this position out."""
+        assert self.model.latents is not None
+        point = self.model.latents.at(position)
+        evidence = point.rewards.log_evidence(self.new) if "observations" in self.model.statistics else 0
+        return jnp.isneginf(point.log_factor + evidence)
+
 
 class Chains(NamedTuple):
     position: Array  # [chains, dimension]
@@ -52,9 +59,15 @@ class Chains(NamedTuple):
 
 
 class Transition(NamedTuple):
-    acceptance: Array
+    accepted: Array  # the acceptance probabilities of its steps, summed
+    steps: Array
     diverged: Array
     depth: Array
+
+    @property
+    def acceptance(self) -> float:
+        taken = self.steps > 0
+        return float(np.nan_to_num(self.accepted[taken] / self.steps[taken]).sum() / max(taken.sum(), 1))
 
 
 def prior_positions(latents: Latents, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -105,14 +118,18 @@ def _move(
     def times(matrix: Array, vector: Array) -> Array:
         return matrix @ vector if matrix.ndim == 2 else matrix * vector
 
-    def potential(offset: Array) -> Array:
-        return path.potential(chain.position + times(factor[0], offset), heat)
+    def position(offset: Array) -> Array:
+        return chain.position + times(factor[0], offset)
 
-    _, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    _, leapfrog = velocity_verlet(lambda offset: path.potential(position(offset), heat), euclidean_kinetic_energy)
     start = IntegratorState(jnp.zeros_like(momentum), momentum, chain.potential, times(factor[0].T, chain.gradient))
     tree = build_tree(
         leapfrog, euclidean_kinetic_energy, start, jnp.ones_like(momentum), step, _key(words), max_tree_depth=MAX_DEPTH
     )
-    position = chain.position + times(factor[0], tree.z_proposal)
-    moved = Chains(position, tree.z_proposal_pe, times(factor[1].T, tree.z_proposal_grad))
-    return moved, Transition(tree.sum_accept_probs / tree.num_proposals, tree.diverging, tree.depth)
+    moved = Chains(position(tree.z_proposal), tree.z_proposal_pe, times(factor[1].T, tree.z_proposal_grad))
+    # A trajectory that stops at a hard constraint has not diverged, and says nothing about the step size.
+    walled = (
+        tree.diverging
+        & jax.vmap(lambda end: path.is_forbidden(position(end)))(jnp.stack([tree.z_left, tree.z_right])).any()
+    )
+    return moved, Transition(tree.sum_accept_probs, tree.num_proposals - walled, tree.diverging & ~walled, tree.depth)

@@ -140,7 +140,7 @@ class _Sampler:
                 self._jump()
             self.chains, transition = nuts.move(self.path, self.heat, self.chains, factor, self.step, self.rng)
             recent = [*recent[-1:], transition]
-            self._adapt_step(float(np.nan_to_num(transition.acceptance).mean()))
+            self._adapt_step(transition.acceptance)
             if move >= self.least_moves and (mixed := mixing(start, self.chains)).settled:
                 break
         self.health = self.health._replace(moves=self.health.moves + move)
@@ -169,8 +169,7 @@ class _Sampler:
         if diverging:
             return (
                 "NUTS still diverges at its smallest steps. Write hierarchical sites in non-centred form "
-                "(loc + scale * a standard normal site), and replace jumps and infinite factors by smooth "
-                "functions or constrained distributions"
+                "(loc + scale * a standard normal site), and replace jumps by smooth functions"
             )
         if depth >= nuts.MAX_DEPTH:
             return (
