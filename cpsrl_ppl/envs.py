@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
 from .core.checks import whole_number
 from .core.mdp import MDP
 from .core.support import Support
 
-__all__ = ["deep_sea", "random_mdp", "river_swim"]
+__all__ = ["bipolar_chain", "deep_sea", "parallel_chains", "random_mdp", "river_swim"]
 
 
 def river_swim(states: int = 6) -> MDP:
@@ -40,6 +41,37 @@ def deep_sea(size: int = 6, seed: int = 0) -> MDP:
     rewards[end - 1, right[-1]] += 1
     names = [*(f"{row},{column}" for row, column in cells), "end"]
     return _from_edges(edges, rewards, start=0, terminal=np.arange(end + 1) == end, state_names=names)
+
+
+def bipolar_chain(states: int = 100, seed: int = 0) -> MDP:
+    """From the middle of a line, each step costs 1; a coin decides which end pays `states` and which costs that much.
+
+    An agent that keeps changing its mind reaches neither (Dimakopoulou and Van Roy 2018). Their horizon is 150.
+    """
+    last = whole_number("states", states, 4) - 1
+    prize = states * np.random.default_rng(whole_number("seed", seed, 0)).choice([-1, 1])
+    rewards = -np.ones((states, 2))
+    rewards[1, 0], rewards[last - 1, 1] = -prize, prize
+    edges = [(s, a, s + 2 * a - 1, 1.0) for s in range(1, last) for a in range(2)]
+    ends = np.isin(np.arange(states), (0, last))
+    return _from_edges(edges, rewards, start=states // 2, terminal=ends, action_names=("left", "right"))
+
+
+def parallel_chains(chains: int = 10, length: int = 5, seed: int = 0) -> MDP:
+    """Choose one of several one-way chains, whose last step alone pays, with a mean from N(0, 100 + its number).
+
+    A team that shares one policy tries one chain at a time (Dimakopoulou and Van Roy 2018). The horizon is `length`.
+    """
+    inner = whole_number("length", length, 2) - 1
+    end = 1 + whole_number("chains", chains) * inner
+    edges = [(0, chain, 1 + chain * inner, 1.0) for chain in range(chains)]
+    edges += [(s, 0, s + 1 if s % inner else end, 1.0) for s in range(1, end)]
+    means, allowed = np.zeros((end + 1, chains)), np.zeros((end + 1, chains), bool)
+    spreads = np.sqrt(101 + np.arange(chains))
+    means[inner:end:inner, 0] = np.random.default_rng(whole_number("seed", seed, 0)).normal(0, spreads)
+    allowed[0] = allowed[:, 0] = True
+    rewards = dist.Normal(means, np.where(means != 0, 1.0, 1e-12))
+    return _from_edges(edges, rewards, start=0, allowed=allowed, terminal=np.arange(end + 1) == end)
 
 
 def random_mdp(states: int = 10, actions: int = 5, concentration: float = 1.0, seed: int = 0) -> MDP:

@@ -11,7 +11,7 @@ from .core.checks import whole_number
 from .core.mdp import MDP
 from .core.support import Support
 
-__all__ = ["dirichlet", "like"]
+__all__ = ["dirichlet", "final_rewards", "like"]
 
 LEARNT_REWARDS = ("normal", "normal-gamma", "bernoulli")
 
@@ -87,6 +87,18 @@ def like(
         state_names=space.state_names,
         action_names=space.action_names,
     )
+
+
+def final_rewards(env: MDP, scale: float, noise: float = 1.0) -> Callable[[], MDP]:
+    """Knows all of `env` but the reward of each step that can end an episode, whose mean is N(0, scale²)."""
+    final = ((env.rows > 0) & env.terminal[env.support.successors]).any(-1)
+
+    def final_rewards_prior() -> MDP:
+        belief = dist.Normal(np.where(final, 0, env.mean_rewards), np.where(final, scale, 1e-9 * scale))
+        rewards = dist.Normal(numpyro.sample("mean_reward", belief), np.where(final, noise, 1e-6 * noise))
+        return MDP.assemble(env.space, env.rows, rewards)
+
+    return final_rewards_prior
 
 
 def _learnt(family: str, pairs: tuple[int, int], mean: Any, scale: Any, noise: Any) -> dist.Distribution:

@@ -107,9 +107,18 @@ class NormalRewards:
         return gammaln(self.shape) - self.shape * jnp.log(self.rate)
 
     def draw(self, key: Array) -> tuple[Distribution, dict[str, Array]]:
-        mean_key, precision_key = jax.random.split(key)
-        precision = 1.0 if self.shape is None else dirichlet.gamma(precision_key, self.shape, float) / self.rate
-        mean = self.loc + jax.random.normal(mean_key, self.loc.shape) / jnp.sqrt(self.strength * precision)
+        return self.realise(self.variates(key))
+
+    def variates(self, key: Array) -> tuple[Array, Array | None]:
+        """The mean's standard score, and the precision times its rate."""
+        score_key, gamma_key = jax.random.split(key)
+        gamma = None if self.shape is None else dirichlet.gamma(gamma_key, self.shape, float)
+        return jax.random.normal(score_key, self.loc.shape), gamma
+
+    def realise(self, variates: tuple[Array, Array | None]) -> tuple[Distribution, dict[str, Array]]:
+        score, gamma = variates
+        precision = 1.0 if gamma is None else gamma / self.rate
+        mean = self.loc + score / jnp.sqrt(self.strength * precision)
         rewards = dist.Normal(mean, self.noise / jnp.sqrt(precision), validate_args=False)
         return rewards, {"mean": mean, "precision": precision, "variance": 1 / precision}
 
@@ -130,8 +139,17 @@ class BernoulliRewards:
         return (betaln(after.wins, after.losses) - betaln(self.wins, self.losses)).sum()
 
     def draw(self, key: Array) -> tuple[Distribution, dict[str, Array]]:
-        pair = dirichlet.gamma(key, jnp.stack([self.wins, self.losses], -1), float, by_rows=True)
-        mean = pair[..., 0] / pair.sum(-1)
+        return self.realise(self.variates(key))
+
+    @property
+    def sides(self) -> Array:
+        return jnp.stack([self.wins, self.losses], -1)
+
+    def variates(self, key: Array) -> Array:
+        return dirichlet.gamma(key, self.sides, float, by_rows=True)
+
+    def realise(self, variates: Array) -> tuple[Distribution, dict[str, Array]]:
+        mean = variates[..., 0] / variates.sum(-1)
         return dist.BernoulliProbs(mean, validate_args=False), {"mean": mean}
 
 

@@ -13,6 +13,7 @@ from jax import lax
 
 from ..core.runtime import Array
 from .chain import discounted_values, gain_and_bias
+from .extended import ExtendedWorld
 from .world import World
 
 EXACT_STATES = 2048  # above this, successor lists never become an S x S matrix
@@ -30,13 +31,14 @@ class Solution(NamedTuple):
 
 def solve(world: World, discount: Array | None = None) -> Solution:
     S, A, K = world.weights.shape
-    if K < S > EXACT_STATES:
-        return value_iteration(world, discount, int(_MOST_WORK) // (S * A * K))
+    if K < S > EXACT_STATES or isinstance(world, ExtendedWorld):
+        return value_iteration(world, discount, min(int(_MOST_WORK) // (S * A * K), 10**7))
     return _policy_iteration(world, discount, value_iteration(world, discount, max(8, 2 * S * S // (A * K))))
 
 
 def value_iteration(world: World, discount: Array | None, sweeps: int) -> Solution:
     factor = 1.0 if discount is None else discount
+    slack = world.tolerance if isinstance(world, ExtendedWorld) else 0
 
     def sweep(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
         count, h, _ = state
@@ -44,7 +46,7 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
         best = q.max(-1)
         change = best - h
         low, high = change.min(), change.max()
-        middle, converged = (low + high) / 2, high - low <= _ROUNDING * (abs(best) + abs(h)).max()
+        middle, converged = (low + high) / 2, high - low <= slack + _ROUNDING * (abs(best) + abs(h)).max()
         gain, values = (middle, h) if discount is None else (0.0, h + middle / (1 - discount))
         step = jnp.where(count < _UNDAMPED_SWEEPS, 1, 0.75)  # damping lets periodic chains settle
         found = Solution(q.argmax(-1), jnp.full_like(h, gain), values, converged)

@@ -32,13 +32,15 @@ class World:
 
     def expected(self, values: Array) -> Array:
         """E[values(next state)] for each state and action."""
+        ended = values[:, None] if self.restart is None else self.restart.astype(values.dtype) @ values
+        return jnp.where(self.terminal[:, None], ended, self.moved(values))
+
+    def moved(self, values: Array) -> Array:
+        """The same as if no state were terminal."""
         S, A, K = self.weights.shape
         if self.successors is None:
-            moved = (self.weights.reshape(S * A, K) @ values).reshape(S, A)
-        else:
-            moved = (self.weights * values[self.successors]).sum(-1)
-        ended = values[:, None] if self.restart is None else self.restart.astype(values.dtype) @ values
-        return jnp.where(self.terminal[:, None], ended, moved * self.scale)
+            return (self.weights.reshape(S * A, K) @ values).reshape(S, A) * self.scale
+        return (self.weights * values[self.successors]).sum(-1) * self.scale
 
     def action_values(self, values: Array) -> Array:
         """The Bellman backup before its maximum, `[S, A]`."""

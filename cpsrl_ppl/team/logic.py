@@ -93,7 +93,7 @@ class Team:
 
     def replan(self, rules: Rules, positions: Array) -> Self:
         """Begin an epoch. `positions[agent]` comes from `refit`, and is empty on the conjugate route."""
-        posterior, fresh = rules.model.given(self.experience), rules.protocol.is_fresh(self.time)
+        posterior, fresh = rules.model.given(self.experience), rules.protocol.forgets(self.time, self.length)
 
         def plan_block(agents: Array, state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
             def plan(agent: Array) -> tuple[Array, Array, Any]:

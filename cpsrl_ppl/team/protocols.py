@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax import lax
 
 from ..core.checks import whole_number
 from ..core.runtime import Array
@@ -35,6 +36,10 @@ class Episodic:
         """Whether agents start anew at this step."""
         return time % self.horizon == 0
 
+    def forgets(self, time: Array, length: Array) -> Array:
+        """Whether agents that keep their draws take new ones, after an epoch of `length` steps."""
+        return self.is_fresh(time)
+
     def is_over(self, time: Array, length: Array, last_length: Array) -> Array:
         """Whether the clock ends an epoch that has lasted `length` steps."""
         return self.is_fresh(time)
@@ -63,6 +68,10 @@ class Continuing:
 
     def is_fresh(self, time: Array) -> Array:
         return time == 0
+
+    def forgets(self, time: Array, length: Array) -> Array:
+        """Whenever the clock has passed a power of 2: a gloomy draw kept for good would never be put to the test."""
+        return (time == 0) | (lax.clz(time) < lax.clz(time - length))
 
     def is_over(self, time: Array, length: Array, last_length: Array) -> Array:
         return (length > last_length) & (self.schedule == "tsde")

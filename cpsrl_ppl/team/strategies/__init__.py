@@ -1,10 +1,14 @@
 """Which world each agent plans in."""
 
+from ...planning.world import World
 from .base import Shared, Strategy, Thompson, View
+from .optimistic import Optimistic
+from .seed import Seed
+from .ucrl import UCRL
 
-__all__ = ["NAMED", "Shared", "Strategy", "Thompson", "View", "strategy_of"]
+__all__ = ["NAMED", "UCRL", "Optimistic", "Seed", "Shared", "Strategy", "Thompson", "View", "World", "strategy_of"]
 
-NAMED: dict[str, type[Strategy]] = {kind.name: kind for kind in (Thompson, Shared)}
+NAMED: dict[str, type[Strategy]] = {kind.name: kind for kind in (Thompson, Shared, Seed, Optimistic, UCRL)}
 
 
 def strategy_of(choice: str | Strategy) -> Strategy:

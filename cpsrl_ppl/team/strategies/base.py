@@ -1,6 +1,6 @@
 """The seam for strategies: which world each agent plans in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -27,6 +27,11 @@ class View:
     def experience(self) -> Experience:
         return self.posterior.experience
 
+    @property
+    def possible(self) -> Array:
+        """The slots `[S, A, K]` that the prior allows."""
+        return self.posterior.model.space.support.mask
+
     def sample(self, key: Array) -> World:
         """A world drawn from the posterior."""
         return self.world_of(self.posterior.draw(key, self.position, jnp.float32)[0])
@@ -41,6 +46,15 @@ class Strategy:
 
     name: ClassVar[str]
     shared: ClassVar[bool] = False  # one agent plans for all
+    growth: ClassVar[Any] = (
+        None  # or a number: replan, within an episode too, when a pooled count has grown by this factor
+    )
+
+    @property
+    def label(self) -> str:
+        """The name, with any settings that are not the defaults."""
+        changed = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if getattr(self, f.name) != f.default]
+        return f"{self.name}({', '.join(changed)})" if changed else self.name
 
     def world(self, view: View, key: Array) -> World:
         """The world to plan in. With m * A actions, action i of its policy is played as i % A."""
@@ -49,11 +63,6 @@ class Strategy:
     def prepared(self, prior: Prior) -> Self:
         """Fill in settings that depend on the prior, or refuse it."""
         return self
-
-    @property
-    def growth(self) -> float | None:
-        """Also replan, within an episode too, when a pooled count has grown by this factor."""
-        return None
 
     def remember(self, view: View, key: Array) -> Any:
         """What the agent keeps, as `view.memory`. It is None at a fresh start, and else what this last gave."""
