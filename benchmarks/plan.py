@@ -1,0 +1,44 @@
+"""`cp.plan` on a batch beside QuantEcon and pymdptoolbox, in ms for each MDP."""
+
+import functools
+
+import mdptoolbox.mdp
+import numpy as np
+from quantecon.markov import DiscreteDP, backward_induction
+from timing import cold_and_warm, row, seconds, table
+
+import cpsrl_ppl as cp
+
+
+def toolbox(rows, rewards):
+    """Built beforehand, like the other MDPs, and run to its default accuracy of 0.01."""
+    solver = mdptoolbox.mdp.RelativeValueIteration(np.ascontiguousarray(rows.swapaxes(0, 1)), rewards)
+
+    def run():
+        solver.V, solver.gain, solver.iter = np.zeros(len(rows)), 0, 0
+        solver.run()
+
+    return run
+
+
+def main():
+    rng = np.random.default_rng(0)
+    table("S, A", "batch", "criterion", "first call, s", "ours", "peer", "its time", "ratio")
+    for S, A, count in [(20, 5, 1000), (100, 10, 100), (1000, 10, 4)]:
+        rows, rewards = rng.dirichlet(np.ones(S), (count, S, A)), rng.random((count, S, A))
+        batch = cp.MDP(rows, rewards)
+        problems = [DiscreteDP(r, p, 0.95) for p, r in zip(rows, rewards, strict=True)]
+        rivals = [
+            ({"horizon": 20}, "QuantEcon", [functools.partial(backward_induction, each, 20) for each in problems]),
+            ({"discount": 0.95}, "QuantEcon", [each.solve for each in problems]),
+            ({}, "pymdptoolbox", [toolbox(p, r) for p, r in zip(rows, rewards, strict=True)]),
+        ]
+        for criterion, name, calls in rivals:
+            cold, ours = cold_and_warm(functools.partial(cp.plan, batch, **criterion), 3)
+            theirs = seconds(lambda calls=calls: [call() for call in calls], 3)
+            label = ", ".join(f"{key} {value}" for key, value in criterion.items()) or "average"
+            row(f"{S}, {A}", count, label, cold, 1e3 * ours / count, name, 1e3 * theirs / count, theirs / ours)
+
+
+if __name__ == "__main__":
+    main()

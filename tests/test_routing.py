@@ -1,0 +1,118 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro import sample
+from numpyro.infer.reparam import LocScaleReparam
+
+import cpsrl_ppl as cp
+from cpsrl_ppl.core.runtime import x64
+from cpsrl_ppl.inference.dependencies import Dependencies
+from cpsrl_ppl.inference.routing import route
+
+PAIRS = (3, 2)
+KNOWN = np.zeros(PAIRS)
+
+
+def rows(concentration=1.0):
+    return sample("P", dist.Dirichlet(concentration * jnp.ones(3)).expand(PAIRS))
+
+
+def mean(loc=0.0, scale=1.0):
+    return sample("mean", dist.Normal(loc, scale).expand(PAIRS))
+
+
+def positive(name="tau", family=dist.Gamma, shape=PAIRS):
+    return sample(name, family(2.0, 2.0).expand(shape))
+
+
+def in_plates():
+    with numpyro.plate("s", 3, dim=-2), numpyro.plate("a", 2, dim=-1):
+        P, m = sample("P", dist.Dirichlet(jnp.ones(3))), sample("mean", dist.Beta(1, 1))
+    numpyro.deterministic("stay", P[0, 0, 0])
+    return cp.MDP(numpyro.deterministic("copy", P), dist.Bernoulli(m))
+
+
+def under_factor():
+    P = rows()
+    numpyro.factor("sticky", 5 * P[0, 0, 0])
+    return cp.MDP(P, KNOWN)
+
+
+def tied():
+    P = rows()
+    return cp.MDP(P, dist.Normal(P[..., 0], 1))
+
+
+def normal_gamma(spread, noise, **site):
+    tau = positive(**site)
+    return cp.MDP(rows(), dist.Normal(mean(scale=spread(tau)), noise(tau)))
+
+
+def reparameterised():
+    with numpyro.handlers.reparam(config={"mean": LocScaleReparam(0)}):
+        return cp.MDP(rows(), dist.Normal(mean(scale=positive(shape=())), 1))
+
+
+C, X, N = "conjugate", "collapsed", "nuts"
+CASES = {
+    "plates": (in_plates, {"P": C, "mean": C}),
+    "reshaped": (lambda: cp.MDP(sample("P", dist.Dirichlet(jnp.ones((6, 3)))).reshape(3, 2, 3), KNOWN), {"P": C}),
+    "to_event": (lambda: cp.MDP(sample("P", dist.Dirichlet(jnp.ones((3, 2, 3))).to_event(2)), KNOWN), {"P": C}),
+    "mixed with uniform": (lambda: cp.MDP(0.9 * rows() + 0.1 / 3, KNOWN), {"P": N}),
+    "reversed": (lambda: cp.MDP(rows()[..., ::-1], KNOWN), {"P": N}),
+    "one row for all": (lambda: cp.MDP(jnp.broadcast_to(sample("P", dist.Dirichlet(jnp.ones(3))), (3, 2, 3)), KNOWN), {"P": N}),
+    "factor": (under_factor, {"P": N}),
+    "scaled": (numpyro.handlers.scale(lambda: cp.MDP(rows(), KNOWN), 0.5), {"P": N}),
+    "tied to the rewards": (tied, {"P": N}),
+    "hierarchical rows": (lambda: cp.MDP(rows(positive(shape=())), KNOWN), {"tau": N, "P": X}),
+    "doubled mean": (lambda: cp.MDP(rows(), dist.Normal(2 * mean(), 1)), {"P": C, "mean": N}),
+    "one mean for all": (lambda: cp.MDP(rows(), dist.Normal(sample("mean", dist.Normal()), jnp.ones(PAIRS))), {"P": C, "mean": N}),
+    "student": (lambda: cp.MDP(rows(), dist.StudentT(3, mean(), 1)), {"P": C, "mean": N}),
+    "normal-gamma": (functools.partial(normal_gamma, lambda t: 1 / jnp.sqrt(2 * t), jax.lax.rsqrt), {"tau": C, "P": C, "mean": C}),
+    "normal-inverse-gamma": (functools.partial(normal_gamma, lambda v: 3 * v**0.5, jnp.sqrt, family=dist.InverseGamma), {"tau": C, "P": C, "mean": C}),
+    "wrong power": (functools.partial(normal_gamma, lambda t: 1 / t, jax.lax.rsqrt), {"tau": N, "P": C, "mean": X}),
+    "shifted precision": (functools.partial(normal_gamma, lambda t: (t + 1) ** -0.5, jax.lax.rsqrt), {"tau": N, "P": C, "mean": X}),
+    "one precision": (functools.partial(normal_gamma, jax.lax.rsqrt, jax.lax.rsqrt, shape=()), {"tau": N, "P": C, "mean": X}),
+    "reparameterised": (reparameterised, {"P": C, "tau": N, "mean_decentered": N}),
+    "random known rewards": (lambda: cp.MDP(rows(), mean()), {"P": C, "mean": "known"}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+@x64
+def test_each_site_takes_its_route(case):
+    prior, expected = CASES[case]
+    assert {site.site: site.route for site in route(Dependencies(prior), force_nuts=False).sites} == expected
+
+
+def test_the_user_sees_why():
+    assert cp.routes(under_factor).loc["P", "reason"] == "under the factor sticky"
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (lambda: rows(), "must return a cp.MDP"),
+        (lambda: None, "returned NoneType"),
+        (cp.priors.dirichlet, "takes no arguments"),
+        ("dirichlet", "a prior is a NumPyro function"),
+        (lambda: cp.MDP(rows(-1.0), KNOWN), "state 0, action 0 is negative"),
+        (lambda: cp.MDP(rows(0.0), KNOWN), "zero for every next state"),
+        (lambda: cp.MDP(rows(), dist.Normal(mean(scale=-1.0), 1)), "site 'mean'"),
+        (lambda: cp.MDP(rows(), dist.Normal(mean(), 0.0)), "not positive"),
+        (lambda: cp.MDP(rows(), KNOWN + np.nan), "NaN"),
+        (lambda: cp.MDP(rows() + 0 * rows(), KNOWN), "two sites named 'P'"),
+        (lambda: cp.MDP(2 * rows(), KNOWN), "sum to 2"),
+        (lambda: cp.MDP(rows(), np.exp(mean())), "compute with jax.numpy"),
+        (lambda: cp.MDP(rows(), KNOWN, sample("start", dist.Dirichlet(jnp.ones(3)))), "cannot depend on a sampled"),
+        (lambda: cp.MDP(rows(1.0 + sample("regime", dist.Bernoulli(0.5))), KNOWN), "(?s)'regime' is discrete.*Mixture"),
+    ],
+)
+def test_a_bad_prior_gets_a_clear_refusal(prior, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        cp.routes(prior)
