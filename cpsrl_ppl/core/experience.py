@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .checks import first
+from .labels import align, endings
 from .runtime import Array, pytree, to_host, x64
 from .space import Space, make_space
 from .support import Support
@@ -26,6 +27,27 @@ class Moments:
     @classmethod
     def empty(cls, shape: tuple[int, int]) -> Self:
         return cls(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape))
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
+        """Of values at flat pair indices, on the host."""
+        size = shape[0] * shape[1]
+        count = np.bincount(pairs, minlength=size)
+        mean = np.bincount(pairs, values, size) / count.clip(1)
+        offset = mean[pairs]
+        offset -= values
+        deviation = np.bincount(pairs, np.square(offset, out=offset), size).astype(float)
+        return cls(count.reshape(shape), mean.reshape(shape), deviation.reshape(shape))
+
+    def moved(self, pairs: np.ndarray, shape: tuple[int, int]) -> Self:
+        """With flat pair i at `pairs[i]` of a new shape, or dropped where that is -1."""
+
+        def move(table: Array) -> np.ndarray:
+            result = np.zeros(shape, table.dtype)
+            result.flat[pairs[pairs >= 0]] = np.ravel(table)[pairs >= 0]
+            return result
+
+        return jax.tree.map(move, self)
 
     def add(self, pairs: tuple[Array, Array], values: Array, live: Array) -> Self:
         """Welford's update for a batch, which stays accurate when the mean dwarfs the spread."""
@@ -57,6 +79,12 @@ class Observations:
             self.values.at[place].set(values, mode="drop"),
             self.size + live.sum(),
         )
+
+    def moved(self, pairs: np.ndarray) -> Self:
+        """With flat pair i at `pairs[i]`, or dropped where that is -1."""
+        moved = pairs[self.pairs[: self.size]]
+        kept = moved >= 0
+        return type(self)(moved[kept], np.asarray(self.values[: self.size])[kept], np.int64(kept.sum()))
 
     def with_capacity(self, capacity: int) -> Self:
         pairs, values = (np.pad(x[: self.size], (0, capacity - self.size)) for x in (self.pairs, self.values))
@@ -140,20 +168,26 @@ class Experience:
         return replace(to_host(total), space=self.space, observations=kept)
 
     def within(self, space: Space) -> Self:
-        """The same experience in the layout of a prior's space, which must allow all of it."""
-        if space.shape != self.space.shape:
-            raise ValueError(
-                "the experience has {} states and {} actions, but the prior has {} and {}".format(
-                    *self.space.shape, *space.shape
-                )
-            )
+        """The same experience in the layout of a prior's space, which must allow all of it.
+
+        States and actions that have names are matched by name, and others by position.
+        """
         s, a, k = np.nonzero(self.tallies)
-        tallies = np.zeros(space.support.shape, np.int64)
-        target = self.space.support.successors[s, a, k]
+        counts, target = np.asarray(self.tallies)[s, a, k], np.asarray(self.space.support.successors)[s, a, k]
+        states, actions = align(self.space, space, np.concatenate([s, target]), a)
+        old = np.ravel_multi_index((s, a), self.space.shape)
+        s, a, target = states[s], actions[a], states[target]
+        ended = target < 0
+        target[ended] = endings(space, s[ended], a[ended])
         moves = ~(space.terminal[s] & (target == s))  # resting in a terminal state teaches nothing
-        s, a, k, target = s[moves], a[moves], k[moves], target[moves]
-        tallies[s, a, possible_slots(space, s, a, target, "the experience holds")] = self.tallies[s, a, k]
-        return replace(self, space=space, tallies=tallies, visits=tallies.sum(-1))
+        old, s, a, target, counts = (column[moves] for column in (old, s, a, target, counts))
+        tallies = np.zeros(space.support.shape, np.int64)
+        np.add.at(tallies, (s, a, possible_slots(space, s, a, target, "the experience holds")), counts)
+        pairs = np.full(self.visits.size, -1, np.int32)
+        pairs[old] = np.ravel_multi_index((s, a), space.shape)
+        rewards, log_rewards = (part and part.moved(pairs, space.shape) for part in (self.rewards, self.log_rewards))
+        kept = self.observations and self.observations.moved(pairs)
+        return type(self)(space, tallies, tallies.sum(-1), rewards, log_rewards, kept)
 
     def __repr__(self) -> str:
         S, A = self.space.shape

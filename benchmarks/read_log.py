@@ -1,0 +1,71 @@
+"""Time and peak memory of `cp.read_log` against `pandas.read_csv`, each in a process of its own.
+
+python benchmarks/read_log.py [--rows 10000000] [--repeats 3]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import cpsrl_ppl as cp
+
+STATES, ACTIONS, SUCCESSORS = 1000, 10, 20
+BLOCK = 500_000
+
+
+def write_log(path: Path, rows: int, named: bool) -> None:
+    rng = np.random.default_rng(0)
+    states = np.array([f"state {i}" if named else i for i in range(STATES)])
+    actions = np.array([f"offer {i}" if named else i for i in range(ACTIONS)])
+    for start in range(0, rows, BLOCK):
+        size = min(BLOCK, rows - start)
+        state = rng.integers(STATES, size=size)
+        block = {
+            "state": states[state],
+            "action": rng.choice(actions, size),
+            "reward": rng.normal(size=size).round(6),
+            "next_state": states[(state + rng.integers(SUCCESSORS, size=size)) % STATES],
+        }
+        pd.DataFrame(block).to_csv(path, mode="a", header=not start, index=False)
+
+
+def measure(reader: Callable[[Path], Any], path: Path) -> tuple[float, float, float]:
+    """Seconds, CPU seconds, and the process's peak memory in GB."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    reader(path)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - wall, time.process_time() - cpu, peak / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    with tempfile.TemporaryDirectory() as folder, fresh:
+        for labels in ("integer", "text"):
+            path = Path(folder, f"{labels}.csv")
+            write_log(path, options.rows, labels == "text")
+            readers = (pd.read_csv, cp.read_log)
+            runs = [
+                [fresh.submit(measure, reader, path).result() for reader in readers] for _ in range(options.repeats)
+            ]
+            theirs, ours = np.min(runs, axis=0)
+            for name, (wall, cpu, peak) in (("read_csv", theirs), ("read_log", ours)):
+                print(f"{labels} labels, {name}: {wall:.2f} s, {cpu:.2f} CPU s, {peak:.2f} GB")
+            print(f"{labels} labels, ratio: {ours[0] / theirs[0]:.2f}, CPU {ours[1] / theirs[1]:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
