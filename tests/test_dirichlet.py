@@ -8,10 +8,10 @@ from scipy import stats
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.core.runtime import root_key, x64
-from cpsrl_ppl.inference import dirichlet
+from cpsrl_ppl.inference import variates
 
 LEVEL = 1e-6
-gamma = x64(jax.jit(lambda key, shapes: dirichlet.gamma(key, shapes, jnp.float64)))
+gamma = x64(jax.jit(lambda key, shapes: variates.gamma(key, shapes, jnp.float64)))
 
 
 @pytest.mark.parametrize("shape", [0.05, 0.5, 1, 1.001, 2, 7.5, 100, 1e4, 1e6, 1e9])

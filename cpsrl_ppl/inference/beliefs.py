@@ -14,7 +14,7 @@ from numpyro.distributions import Distribution
 
 from ..core.experience import Experience
 from ..core.runtime import Array, pytree, static
-from . import dirichlet, likelihood
+from . import likelihood, variates
 
 
 @pytree
@@ -34,13 +34,13 @@ class GivenRows:
 @pytree
 class DirichletRows:
     concentration: Array
-    informed: tuple[Array, Array] | None = None
+    parts: variates.Partition | None = None
     may_be_small: bool = static(default=True)  # some concentration may lie strictly between 0 and 1
     flat: bool = static(default=False)  # every prior concentration is 0 or 1
 
     def update(self, experience: Experience) -> Self:
         total = self.concentration + experience.tallies
-        return replace(self, concentration=total, informed=dirichlet.informed_cells(total) if self.flat else None)
+        return replace(self, concentration=total, parts=variates.partition(total) if self.flat else None)
 
     def log_evidence(self, experience: Experience) -> Array:
         def log_rising(start: Array, count: Array) -> Array:
@@ -52,9 +52,9 @@ class DirichletRows:
 
     def draw(self, key: Array, dtype: Any) -> Array:
         """Rows that are not normalised."""
-        if self.informed is not None:
-            return dirichlet.mostly_flat_gamma(key, self.concentration, self.informed, dtype)
-        return dirichlet.gamma(key, self.concentration, dtype, may_be_small=self.may_be_small, by_rows=True)
+        if self.parts is not None:
+            return variates.partitioned_gamma(key, self.parts, dtype)
+        return variates.gamma(key, self.concentration, dtype, may_be_small=self.may_be_small, by_rows=True)
 
 
 @pytree
@@ -68,7 +68,7 @@ class GivenRewards:
         """Rewards given as an array are known, however they were computed, so what is paid is no evidence."""
         return likelihood.of_rewards(self.payoffs, experience) if isinstance(self.payoffs, Distribution) else 0.0
 
-    def draw(self, key: Array) -> tuple[Array | Distribution, dict[str, Array]]:
+    def draw(self, key: Array, dtype: Any = float) -> tuple[Array | Distribution, dict[str, Array]]:
         """The rewards, and the values of the parameters that were drawn for them."""
         return self.payoffs, {}
 
@@ -106,17 +106,17 @@ class NormalRewards:
     def _log_normaliser(self: Any) -> Array:
         return gammaln(self.shape) - self.shape * jnp.log(self.rate)
 
-    def draw(self, key: Array) -> tuple[Distribution, dict[str, Array]]:
-        return self.realise(self.variates(key))
+    def draw(self, key: Array, dtype: Any = float) -> tuple[Distribution, dict[str, Array]]:
+        return self.realise(self.seed(key, dtype))
 
-    def variates(self, key: Array) -> tuple[Array, Array | None]:
+    def seed(self, key: Array, dtype: Any = float) -> tuple[Array, Array | None]:
         """The mean's standard score, and the precision times its rate."""
         score_key, gamma_key = jax.random.split(key)
-        gamma = None if self.shape is None else dirichlet.gamma(gamma_key, self.shape, float)
-        return jax.random.normal(score_key, self.loc.shape), gamma
+        gamma = None if self.shape is None else variates.gamma(gamma_key, self.shape, dtype).astype(float)
+        return variates.normal(score_key, self.loc.shape, dtype).astype(float), gamma
 
-    def realise(self, variates: tuple[Array, Array | None]) -> tuple[Distribution, dict[str, Array]]:
-        score, gamma = variates
+    def realise(self, seed: tuple[Array, Array | None]) -> tuple[Distribution, dict[str, Array]]:
+        score, gamma = seed
         precision = 1.0 if gamma is None else gamma / self.rate
         mean = self.loc + score / jnp.sqrt(self.strength * precision)
         rewards = dist.Normal(mean, self.noise / jnp.sqrt(precision), validate_args=False)
@@ -138,18 +138,18 @@ class BernoulliRewards:
         after = self.update(experience)
         return (betaln(after.wins, after.losses) - betaln(self.wins, self.losses)).sum()
 
-    def draw(self, key: Array) -> tuple[Distribution, dict[str, Array]]:
-        return self.realise(self.variates(key))
+    def draw(self, key: Array, dtype: Any = float) -> tuple[Distribution, dict[str, Array]]:
+        return self.realise(self.seed(key, dtype))
 
     @property
     def sides(self) -> Array:
         return jnp.stack([self.wins, self.losses], -1)
 
-    def variates(self, key: Array) -> Array:
-        return dirichlet.gamma(key, self.sides, float, by_rows=True)
+    def seed(self, key: Array, dtype: Any = float) -> Array:
+        return variates.gamma(key, self.sides, dtype, by_rows=True).astype(float)
 
-    def realise(self, variates: Array) -> tuple[Distribution, dict[str, Array]]:
-        mean = variates[..., 0] / variates.sum(-1)
+    def realise(self, seed: Array) -> tuple[Distribution, dict[str, Array]]:
+        mean = seed[..., 0] / seed.sum(-1)
         return dist.BernoulliProbs(mean, validate_args=False), {"mean": mean}
 
 

@@ -71,7 +71,7 @@ class Conditioned:
         """An MDP whose rows are not normalised, and the reward parameters that were drawn for it."""
         rows, rewards = self.beliefs(position)
         rows_key, rewards_key = jax.random.split(key)
-        payoffs, drawn = rewards.draw(rewards_key)
+        payoffs, drawn = rewards.draw(rewards_key, dtype)
         return MDP.assemble(self.model.space, rows.draw(rows_key, dtype), payoffs), drawn
 
     def draw_normalised(self, key: Array, position: Array) -> tuple[MDP, dict[str, Array]]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from ...core.checks import whole_number
 from ...core.mdp import MDP
 from ...core.runtime import Array
-from ...inference import dirichlet
+from ...inference import variates
 from ...inference.beliefs import GivenRows
 from ...planning.world import World
 from .base import Strategy, View
@@ -58,7 +58,7 @@ class Optimistic(Strategy):
         def one(key: Array) -> World:
             rows_key, rewards_key = jax.random.split(key)
             weights = rows.draw(key, jnp.float32) if rows_are_known else self._rows(view, rows_key)
-            return view.world_of(MDP.assemble(space, weights, rewards.draw(rewards_key)[0]))
+            return view.world_of(MDP.assemble(space, weights, rewards.draw(rewards_key, jnp.float32)[0]))
 
         worlds = jax.lax.map(one, jax.random.split(key, self.samples))
         by_action = ("weights", "scale", "successors", "rewards")
@@ -71,7 +71,7 @@ class Optimistic(Strategy):
         dirichlet_key, target_key = jax.random.split(key)
         successors = jnp.maximum(mask.sum(-1, keepdims=True), 1)
         shapes = jnp.where(mask, (tallies + (self.boost or 1 / successors)) / self.damping, 0)
-        sampled = dirichlet.gamma(dirichlet_key, shapes, jnp.float32, by_rows=True)
+        sampled = variates.gamma(dirichlet_key, shapes, jnp.float32, by_rows=True)
 
         seen = jnp.maximum(visits, 1)
         empirical, slack = tallies / seen, 3 * math.log(4 * len(mask)) / seen

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from ...core.mdp import MDP
 from ...core.runtime import Array
-from ...inference import dirichlet
+from ...inference import variates
 from ...inference.beliefs import BernoulliRewards, DirichletRows, NormalRewards
 from ...inference.prior import Prior
 from ...planning.world import World
@@ -54,17 +54,17 @@ class Seed(Strategy):
         rows_key, rewards_key = jax.random.split(key)
         kept = view.memory or _Memory(None, None, None)
         if not isinstance(rows, DirichletRows):
-            variates = None
+            gammas = None
         elif view.memory is None or view.earlier is None:
-            variates = _fresh_gammas(rows_key, rows.concentration, rows.draw, jnp.float32)
+            gammas = _fresh_gammas(rows_key, rows.concentration, rows.draw, jnp.float32)
         else:
             news = view.experience.tallies - view.earlier.tallies
-            variates = kept.rows + dirichlet.gamma(rows_key, news, jnp.float32, may_be_small=False)
+            gammas = kept.rows + variates.gamma(rows_key, news, jnp.float32, may_be_small=False)
         if isinstance(rewards, NormalRewards):
-            return _Memory(variates, _normal_variates(rewards_key, rewards, kept), rewards)
+            return _Memory(gammas, _normal_variates(rewards_key, rewards, kept), rewards)
         if isinstance(rewards, BernoulliRewards):
-            return _Memory(variates, _beta_variates(rewards_key, rewards, kept), rewards)
-        return _Memory(variates, None, None)
+            return _Memory(gammas, _beta_variates(rewards_key, rewards, kept), rewards)
+        return _Memory(gammas, None, None)
 
     def world(self, view: View, key: Array) -> World:
         rows, rewards = view.posterior.beliefs(view.position)
@@ -78,20 +78,20 @@ def _fresh_gammas(key: Array, shapes: Array, draw: Any, dtype: Any) -> Array:
     """A Dirichlet draw times its independent total, which is floored far below any gain that data can bring."""
     row_key, total_key = jax.random.split(key)
     row = draw(row_key, dtype)
-    total = jnp.maximum(dirichlet.gamma(total_key, shapes.sum(-1, keepdims=True), dtype), 1e-12)
+    total = jnp.maximum(variates.gamma(total_key, shapes.sum(-1, keepdims=True), dtype), 1e-12)
     return jnp.where(shapes > 0, jnp.maximum(row / row.sum(-1, keepdims=True) * total, 1e-30), 0)
 
 
 def _normal_variates(key: Array, now: NormalRewards, kept: _Memory) -> tuple[Array, Array | None]:
     if kept.belief is None:
-        return now.variates(key)
+        return now.seed(key)
     (score, gamma), (score_key, gamma_key) = kept.rewards, jax.random.split(key)
     share = kept.belief.strength / now.strength
     score = jnp.sqrt(share) * score + jnp.sqrt(jnp.maximum(1 - share, 0)) * jax.random.normal(score_key, score.shape)
-    return score, None if gamma is None else gamma + dirichlet.gamma(gamma_key, now.shape - kept.belief.shape, float)
+    return score, None if gamma is None else gamma + variates.gamma(gamma_key, now.shape - kept.belief.shape, float)
 
 
 def _beta_variates(key: Array, now: BernoulliRewards, kept: _Memory) -> Array:
     if kept.belief is None:
-        return _fresh_gammas(key, now.sides, lambda key, _: now.variates(key), float)
-    return kept.rewards + dirichlet.gamma(key, jnp.maximum(now.sides - kept.belief.sides, 0), float)
+        return _fresh_gammas(key, now.sides, lambda key, _: now.seed(key), float)
+    return kept.rewards + variates.gamma(key, jnp.maximum(now.sides - kept.belief.sides, 0), float)
