@@ -51,10 +51,10 @@ def _health_of_draws(tree: xr.DataTree) -> pd.DataFrame:
 
     rows = {}
     for name in np.atleast_1d(tree.attrs.get("nuts_sites", list(tree["posterior"].data_vars))):
-        draws = tree["posterior"][name].values
+        draws = tree["posterior"].dataset[name].values
         draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
         if "prior" in tree:
-            draws = draws[np.ptp(tree["prior"][name].values, axis=(0, 1)).ravel() > 0]
+            draws = draws[np.ptp(tree["prior"].dataset[name].values, axis=(0, 1)).ravel() > 0]
         if len(draws):
             with np.errstate(all="ignore"):
                 repeated = (np.diff(draws) == 0).mean(-1).max()

@@ -25,8 +25,7 @@ class Finding(NamedTuple):
 
 def verdict(result: Result) -> list[Finding]:
     """What a report opens with."""
-    findings = list(_team(result)) if isinstance(checked(result), Run) else []  # type: ignore[arg-type]
-    findings.append(_trust(result))
+    findings = [*(_team(result) if isinstance(result, Run) else ()), _trust(checked(result))]
     return [*findings, _prior(result), _unknown(result)] if result.inspection else findings
 
 
@@ -37,10 +36,11 @@ def number(value: float) -> str:
 
 
 def plus_minus(value: float, error: float, digits: int | None = None) -> str:
-    """With the error to two significant digits, or to `digits` decimals. An unknown error is left out."""
+    """With the error to two significant digits, or to about `digits` decimals. An unknown error is left out."""
     if not (np.isfinite(value) and error > 1e-9 * abs(value)):
         return number(value if digits is None else round(value, digits))
-    digits = max(1 - int(np.floor(np.log10(error))), 0) if digits is None else digits
+    needed = max(-int(np.floor(np.log10(error))), -1)
+    digits = needed + 1 if digits is None else max(digits, min(needed, digits + 1))
     return f"{value:,.{digits}f}\u00a0±\u00a0{error:,.{digits}f}".replace("-", "−")
 
 
@@ -96,7 +96,7 @@ def _scaling(run: Run, strategy: str, sizes: list[int]) -> Finding:
     if np.isfinite(slope):
         answer += f" That is n to the power {plus_minus(slope, error, 2)}"
         if later and np.isfinite(later[0][0]):
-            answer += f", or {plus_minus(*later[0], digits=2)} without the first episode"
+            answer += f", or {plus_minus(later[0][0], later[0][1], 2)} without the first episode"
         answer += "; the paper's bound has −0.5."
     return Finding(question, "good" if slope + 2 * error < 0 else "note", answer)
 
@@ -109,19 +109,19 @@ def _trust(result: Result) -> Finding:
     else:
         answer = (
             f"NUTS {'was healthy' if sound else 'was in trouble'} over {counted(health['refits'].sum(), 'fit')}: R-hat "
-            f"reached {health['r_hat'].max():.2f}, up to {health['divergent'].max():.1%} of draws diverged, and up to "
-            f"{health['repeated'].max():.0%} were repeats."
+            f"reached {health['r_hat'].max():.2f}, {health['divergent'].max():.1%} of draws diverged, and at least "
+            f"{1 - health['repeated'].max():.0%} of each fit's were distinct."
         )
     missed: list[str] = []
     if isinstance(result, Run) and result.inspection and len(covered := coverage(result)):
         missed = list(covered.index[covered["flagged"]])
         shown = missed or [name for name in (ROWS, REWARDS) if name in covered.index] or covered.index[:1]
-        shares = _listed([f"{covered.loc[name, 'coverage']:.0%} of the time for the {name}" for name in shown])
+        shares = listed([f"{covered.loc[name, 'coverage']:.0%} of the time for the {name}" for name in shown])
         answer += f" {'But its' if missed and sound else 'Its'} 90% intervals held the truth {shares}."
         if missed and result.settings["env"] != "drawn from the prior":
             answer += " Intervals need only be right on average over the prior, and this MDP is not typical of it."
     if sound and not missed and result.inspection and predictive_checks(result)["flagged"].any():
-        return Finding(question, "note", f"Only as far as the prior. {answer}")
+        return Finding(question, "note", f"Only as far as its prior can be. {answer}")
     good = sound and not missed
     return Finding(question, "good" if good else "warning", f"{'Yes' if good else 'Not fully'}. {answer}")
 
@@ -131,11 +131,11 @@ def _prior(result: Result) -> Finding:
     if checks.empty:
         return Finding(question, "note", "There is no experience to check it against.")
     if not checks["flagged"].any():
-        answer = f"No sign of it. The data look like replays from the prior and from the posterior in all {len(checks)} checks."
+        answer = "No sign of it. The data look like replays drawn from the prior, and like those from the posterior."
         return Finding(question, "good", answer)
     worst = worst_pairs(result, 3)
     belief, failed = worst["belief"][0], checks.index[checks["flagged"]]
-    what = _listed([_UNEXPECTED[statistic] for kind, statistic in failed if kind == belief])
+    what = listed([_UNEXPECTED[statistic] for kind, statistic in failed if kind == belief])
     pairs = "; ".join(dict.fromkeys(f"state {row.state}, action {row.action}" for row in worst.itertuples()))
     if belief == "posterior":
         answer = f"Yes. Even after learning, it cannot reproduce the {what}, so widen it or change its form."
@@ -152,7 +152,7 @@ def _unknown(result: Result) -> Finding:
         sites = vague.groupby(table["site"], sort=False).agg(["sum", "size"]).query("sum > 0")
         names = [name if size == 1 else f"{n} of the {size} entries of {name}" for name, n, size in sites.itertuples()]
         sentences.append(
-            f"The data do not identify {_listed(names)}: at least {table['ratio'][vague].min():.0%} of the prior's "
+            f"The data do not identify {listed(names)}: at least {table['ratio'][vague].min():.0%} of the prior's "
             "spread remains. Either the data are too few, or they fix only a combination of parameters."
         )
     elif len(table):
@@ -169,6 +169,6 @@ def _unknown(result: Result) -> Finding:
     return Finding("What remains unknown?", "warning" if vague.any() else "note", " ".join(sentences))
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     items = items if len(items) <= _NAMED + 1 else [*items[:_NAMED], f"{len(items) - _NAMED} others"]
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

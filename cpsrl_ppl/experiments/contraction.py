@@ -82,9 +82,11 @@ def _measure_all(
     unvisited = np.ravel(model.space.playable) & (visits == 0)
     pairs, by_visits, apart = np.arange(S * A), visits, unvisited
     if not whole:
-        size = max(_SAMPLED_CELLS // K, 16)
-        pairs = np.concatenate([_in_proportion(weights, size, rng) for weights in (visits, unvisited)])
-        by_visits, apart = np.repeat([visits.any(), 0], size), np.repeat([0, unvisited.any()], size)
+        # Busy pairs carry the weight and rare ones the variance, so the square root serves both.
+        size, order = max(_SAMPLED_CELLS // K, 16), np.argsort(visits)
+        busy = order[_in_proportion(np.sqrt(visits[order]), 3 * size, rng)]
+        pairs = np.concatenate([busy, _in_proportion(unvisited, size, rng)])
+        by_visits, apart = np.sqrt(visits[pairs]) * (np.arange(4 * size) < 3 * size), unvisited[pairs]
     drawn, true_rows = belief.at(pairs, rng), truth.rows.reshape(-1, K)[pairs]
     refitted = max((step for step, _ in outcome.health if step < now), default=now)
     rows_seen = now if model.rows or "rows" in roles else refitted
@@ -93,7 +95,7 @@ def _measure_all(
     # A probability of exactly 0 or 1 is at the edge of what any posterior allows, so no central interval holds it.
     inside = (true_rows > 0) & (true_rows < 1)
     true_means = truth.mean_rewards.reshape(-1, 1)[pairs]
-    result = {
+    result: dict[str, tuple[float, ...]] = {
         ROWS: (*measure(drawn.rows, true_rows, by_visits, inside), rows_seen),
         UNVISITED: (*measure(drawn.rows, true_rows, apart, inside), rows_seen),
         REWARDS: (*measure(drawn.means[..., None], true_means, by_visits), rewards_seen),
@@ -130,7 +132,7 @@ def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: A
 def _in_proportion(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Systematic sampling of indices."""
     ends = np.cumsum(weights)
-    return np.searchsorted(ends, (1 - rng.random() + np.arange(count)) / count * ends[-1])
+    return np.searchsorted(ends, (1 - rng.random() + np.arange(count)) / count * ends[-1]).clip(max=len(ends) - 1)
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -49,7 +49,8 @@ def reproduce(
     """One replication in each true MDP. These do not come from the agents' prior, so each is its own `simulate`."""
     count = whole_number("mdps", experiment.mdps if mdps is None else mdps)
     pairs, rng = (experiment.states, experiment.actions), np.random.default_rng(whole_number("seed", seed, 0))
-    prior, runs = priors.dirichlet(*pairs), []
+    prior = priors.dirichlet(*pairs)
+    runs: list[Run] = []
     for _ in tqdm(range(count), type(experiment.protocol).__name__.lower(), unit="MDP", disable=not progress):
         env = MDP(rng.dirichlet(np.ones(pairs[0]), pairs), abs(rng.standard_normal(pairs)))
         run = simulate(

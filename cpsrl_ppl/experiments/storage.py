@@ -75,9 +75,9 @@ def unpack_space(packed: xr.Dataset) -> Space:
 
     S, A, _ = packed["mask"].shape
     successors = packed["successors"].values if "successors" in packed else Support.full(S, A).successors
-    known = (packed[name].values for name in ("initial", "allowed", "terminal"))
+    initial, allowed, terminal = (packed[name].values for name in ("initial", "allowed", "terminal"))
     names: Any = hashable(json.loads(packed.attrs["names"]))
-    return Space(Support(successors, packed["mask"].values), *known, *names)
+    return Space(Support(successors, packed["mask"].values), initial, allowed, terminal, *names)
 
 
 def pack_snapshots(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:

@@ -17,13 +17,13 @@ _MOST_ROWS = 16
 
 def contraction_by_size(run: Run, ax: Axes = None) -> Figure:
     """Spread (lines) and error (crosses) at the last checkpoint, relative to the smallest team's spread."""
-    ax = panel(ax, "agents", "spread, relative to the smallest team's")
+    ax = panel(ax, "agents", "relative spread")
     return _narrowing(ax, diagnostics.contraction(run).isel(step=-1), "agents", "1/√n")
 
 
 def contraction_by_time(run: Run, ax: Axes = None) -> Figure:
     """The same for the largest team at each checkpoint, relative to the first."""
-    ax = panel(ax, "step", "spread, relative to the first checkpoint")
+    ax = panel(ax, "step", "relative spread")
     return _narrowing(ax, diagnostics.contraction(run).isel(agents=-1), "step", "1/√t")
 
 
@@ -31,9 +31,11 @@ def _narrowing(ax: Axes, data: xr.Dataset, dim: str, law: str) -> Figure:
     x = data[dim].values
     for one, style in by_name(data.isel(quantity=slice(_MOST_QUANTITIES)), "quantity"):
         spread, error = (np.sqrt((one[name] ** 2).mean("replication")).values for name in ("spread", "error"))
-        if len(known := spread[spread > 0]):
-            ax.plot(x, np.where(spread > 0, spread, np.nan) / known[0], marker="o", markersize=3.5, **style)
-            ax.plot(x, np.where(error > 0, error, np.nan) / known[0], "x", markersize=5, color=style["color"])
+        at = x if dim == "agents" else one["seen"].mean("replication").values
+        if (shown := (spread > 0) & (at > 0)).any():
+            at, spread, error = at[shown], spread[shown], error[shown]
+            ax.plot(at, spread / spread[0], marker="o", markersize=3.5, **style)
+            ax.plot(at, np.where(error > 0, error, np.nan) / spread[0], "x", markersize=5, color=style["color"])
     ax.plot(x, np.sqrt(x[0] / x), label=law, **REFERENCE)
     logarithmic(ax.xaxis, x if dim == "agents" else None)
     logarithmic(ax.yaxis)

@@ -33,6 +33,8 @@ def regret_by_time(run: Run, ax: Axes = None, *, strategy: str | None = None) ->
     ax = panel(ax, "step", "regret per agent")
     for values, style in by_size(_curves(run, "regret", strategy)):
         band(ax, values["step"], values, **style)
+    ax.update_datalim([(0, 0)])
+    ax.autoscale_view()
     return finished(ax)
 
 
@@ -94,7 +96,7 @@ def epochs(run: Run, ax: Axes = None, *, strategy: str | None = None) -> Figure:
 def regret_overview(runs: Sequence[Run]) -> Figure:
     """A row for each run: regret against time, and against team size."""
     figure = new_figure(len(runs), 2, 3.8)
-    for run, (left, right) in zip(runs, np.reshape(figure.axes, (-1, 2)), strict=True):
+    for run, left, right in zip(runs, figure.axes[::2], figure.axes[1::2], strict=True):
         regret_by_time(run, left)
         regret_by_size(run, right)
         left.set_xlabel(f"step, {run.settings['protocol']} protocol")

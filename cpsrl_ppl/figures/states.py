@@ -13,7 +13,7 @@ from ..experiments.run import Run
 from ..inference.examination import arrows
 from .style import GREY, RED, Axes, Figure, band, by_size, finished, logarithmic, panel, text
 
-MOST_NODES = 30
+MOST_NODES = 25
 _MOST_TICKS = 12
 
 
@@ -38,16 +38,16 @@ def mdp_graph(result: Result | MDP, ax: Axes = None) -> Figure:
 
     ax, nodes, places = panel(ax, "", ""), list(graph), _layout(graph)
     ax.set_axis_off()
-    size = 420 if len(nodes) <= 12 else 230
+    size = 420 if len(nodes) <= 12 else 200
     chances = np.array([chance for *_, chance in graph.edges(data="weight")])
     if len(chances):
-        widths = 0.4 + 1.4 * chances / chances.max()
-        style = {"edge_color": GREY, "arrowsize": 8, "connectionstyle": "arc3,rad=0.12", "alpha": 0.75}
+        widths = (0.3 + chances / chances.max()) * size / 330
+        style = {"edge_color": GREY, "arrowsize": 7, "connectionstyle": "arc3,rad=0.15", "alpha": 0.75}
         nx.draw_networkx_edges(graph, places, ax=ax, node_size=size, width=list(widths), **style)
     shade = np.log1p(seen[nodes]) / max(np.log1p(seen.max()), 1)
     starts = (space.initial[nodes] > 0) & (not space.initial.all())
     x, y = np.array([places[node] for node in nodes]).T
-    outline = {"edgecolors": np.where(starts, RED, GREY), "linewidths": np.where(starts, 1.8, 0.7)}
+    outline = {"edgecolors": np.where(starts, RED, GREY), "linewidths": np.where(starts, 1.2, 0.7)}
     ax.scatter(x, y, size, shade, cmap="Blues", vmin=0, vmax=1.9, zorder=2, **outline)
     names = [text(space.states[node], 12) for node in nodes]
     inside = max(map(len, names)) <= 3
@@ -55,9 +55,16 @@ def mdp_graph(result: Result | MDP, ax: Axes = None) -> Figure:
         box = None if inside else {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
         offset = (0, 0 if inside else -5.5 - np.sqrt(size) / 2)
         ax.annotate(
-            name, places[node], offset, textcoords="offset points", ha="center", va="center", size=7.5, bbox=box
+            name,
+            places[node],
+            offset,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            size=8 if len(nodes) <= 12 else 6.5,
+            bbox=box,
         )
-    ax.margins(0.09, 0.13)
+    ax.margins(*((0.02, 0.02) if inside else (0.06, 0.08)))
     return finished(ax)
 
 

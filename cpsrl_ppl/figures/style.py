@@ -22,6 +22,7 @@ type Axes = Any
 WIDTH, HEIGHT = 4.8, 3.4  # inches: legible across a phone, and two to a row on a desktop
 GREY, BLUE, RED = "#6b7280", "#0072b2", "#c2410c"
 REFERENCE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
+_LEGEND_CHARACTERS = 62  # across a panel
 _PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933")
 
 
@@ -45,13 +46,15 @@ def panel(ax: Axes, x: str, y: str, height: float = HEIGHT) -> Axes:
     return ax
 
 
-def finished(ax: Axes, columns: int = 3) -> Figure:
-    """Put the legend above the axes, where it hides nothing."""
-    if count := len(ax.get_legend_handles_labels()[0]):
-        widest = max(map(len, ax.get_legend_handles_labels()[1]))
-        columns = min(count, max(columns, 4 * (count == 4)), max(56 // (widest + 6), 1))
+def finished(ax: Axes) -> Figure:
+    """Put the legend above the axes, where it hides nothing, with measurements before reference lines."""
+    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda entry: entry[0] not in ax.containers)
+    if entries:
+        handles, labels = zip(*entries, strict=True)
+        fitting = max(_LEGEND_CHARACTERS // (max(map(len, labels)) + 6), 1)
+        columns = -(-len(labels) // -(-len(labels) // fitting))  # rows of equal length
         options = {"frameon": False, "fontsize": 9, "handlelength": 1.5, "columnspacing": 1.2, "borderaxespad": 0.1}
-        ax.legend(loc="lower center", bbox_to_anchor=(0.47, 1), ncols=columns, **options)
+        ax.legend(handles, labels, loc="lower center", bbox_to_anchor=(0.47, 1), ncols=columns, **options)
     return ax.figure
 
 

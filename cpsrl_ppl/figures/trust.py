@@ -4,9 +4,11 @@ import numpy as np
 from scipy import stats
 
 from .. import diagnostics
+from ..diagnostics.calibration import FALSE_ALARM
 from ..diagnostics.results import Result, checked, measured
+from ..diagnostics.verdict import number
 from ..experiments.run import Run
-from .style import BLUE, GREY, RED, REFERENCE, Axes, Figure, by_name, by_size, finished, logarithmic, panel
+from .style import BLUE, GREY, RED, Axes, Figure, by_name, by_size, finished, panel
 
 
 def sampler_health(run: Run, ax: Axes = None) -> Figure:
@@ -24,20 +26,22 @@ def sampler_health(run: Run, ax: Axes = None) -> Figure:
 
 
 def predictive_checks(result: Result, ax: Axes = None) -> Figure:
-    """The data's total misfit (dots) against the range of nine in ten replays (bars), over the replays' median."""
+    """The data's surprise (dots), against that of nine in ten replays (bars) and of the most surprising (ticks)."""
     table, checks = diagnostics.predictive_checks(result), measured(result, "checks")
     if table.empty:
         raise ValueError("there is no experience to check")
-    ax = panel(ax, "misfit, relative to a typical replay", "", max(2.2, 1.1 + 0.36 * len(table)))
-    low, middle, high = np.maximum(checks["replayed"].values.reshape(-1, 3).T, 1e-3)
-    rows, totals = np.arange(len(table)), np.maximum(checks["total"].values.ravel() / middle, 0.02)
-    ax.hlines(rows, np.maximum(low / middle, 0.02), high / middle, "#cbd2da", linewidth=9)
-    ax.scatter(totals, rows, c=np.where(table["flagged"], RED, BLUE), zorder=3)
-    ax.axvline(1, **REFERENCE)
+    ax = panel(ax, "surprise", "", max(2.2, 1.1 + 0.36 * len(table)))
+    rows, surprise = np.arange(len(table)), checks["surprise"].values.ravel().clip(-3, 1000)
+    low, high, most = checks["replayed"].values.reshape(-1, 3).T.clip(-3, 1000)
+    ax.hlines(rows, low, high, "#cbd2da", linewidth=9)
+    ax.plot(most, rows, "|", color=GREY, markersize=12)
+    ax.scatter(surprise, rows, c=np.where(table["flagged"], RED, BLUE), zorder=3)
+    ax.set_xscale("asinh")
+    ticks = [-3, -1, 0, 1, 3, 10, 30, 100, 1000]
+    ax.set_xticks(ticks, map(number, ticks))
+    ax.minorticks_off()
     ax.set_yticks(rows, [f"{belief}: {statistic}" for belief, statistic in table.index])
-    ax.set_ylim(len(table) - 0.4, -0.6)
-    ax.update_datalim([(0.5, 0), (2, 0)])
-    logarithmic(ax.xaxis)
+    ax.set(xlim=(-4, 1.5 * max(4, *most, *surprise)), ylim=(len(table) - 0.4, -0.6))
     return finished(ax)
 
 
@@ -45,7 +49,7 @@ def calibration(result: diagnostics.Calibration, ax: Axes = None) -> Figure:
     """For each step and quantity, how far the ranks' distribution is from uniform. All should stay in the band."""
     ranks, table = checked(result, diagnostics.Calibration).ranks, result.summary()
     ax, grid = panel(ax, "rank of the truth", "excess share of ranks below"), np.linspace(0, 1, 61)
-    width = stats.kstwo.isf(0.01 / len(table), ranks.sizes["replication"])
+    width = stats.kstwo.isf(FALSE_ALARM / len(table), ranks.sizes["replication"])
     ax.axhspan(-width, width, color=GREY, alpha=0.12, linewidth=0)
     for values, style in by_name(ranks, "step"):
         excess = (values.values[..., None] <= grid).mean(0) - grid

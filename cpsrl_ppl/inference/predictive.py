@@ -1,8 +1,9 @@
 """Predictive checks: could this experience have come from the prior, and from the posterior?
 
 Each draw replays every pair as often as it was visited. A pair's score is how far its data lie from the centre of
-the replays, in units of the distance that nine in ten replays stay within. The real data count as one more replay
-throughout, so the rank of their total score is a p-value. Only surprise counts: a vague prior passes.
+the replays, in units of the distance that nine in ten replays stay within. The surprise is that of the sum of the
+scores or of the largest, whichever is greater. The real data count as one more replay throughout, so the rank of their
+surprise is a p-value. Data that lie closer to the centre than expected are no surprise, so a vague prior passes.
 """
 
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from scipy.special import rel_entr
 from ..core.experience import Experience
 from .marginals import PAYMENTS, Belief, Marginals
 
-_BLOCKS = 17  # about 1,000 replays
-_CELLS = 2**12
+_BLOCKS = 9  # 531 replays, so the least p-value is just under 0.002
+_CELLS = 2**14
 _LEAST_PAIRS = 16
+_MATERIAL = 0.1  # among many pairs a far smaller excess would be significant, and would not matter
 _NEGLIGIBLE = 1e-9
 
 
@@ -83,12 +85,19 @@ def _scored(statistic: _Statistic, successors: np.ndarray, where: tuple[np.ndarr
     # Where most replays hit the centre exactly, as those of a near-certain transition do, the mean sets the unit.
     unit = np.maximum(np.quantile(distance, 0.9, axis=0), distance.mean(0))
     scores = distance / np.where(unit > 0, unit, 1)
-    totals, (low, high) = scores.sum(-1), np.quantile(shown[1:], [0.05, 0.95], axis=0)
+    surprise = np.maximum(_standardised(scores.sum(-1)), _standardised(scores.max(-1)))
+    low, high = np.quantile(shown[1:], [0.05, 0.95], axis=0)
     targets = np.full(len(unit), -1) if statistic.slots is None else successors[*where, statistic.slots[used]]
     by_pair = {"score": scores[0], "observed": shown[0], "low": low, "high": high, "next_state": targets}
     return xr.Dataset(
         {name: ("pair", values) for name, values in by_pair.items()}
-        | {"p_value": np.mean(totals >= totals[0] * (1 - _NEGLIGIBLE)), "total": totals[0]}
-        | {"replayed": ("level", np.quantile(totals[1:], [0.05, 0.5, 0.95]))},
-        {"level": [0.05, 0.5, 0.95]},
+        | {"p_value": np.mean(surprise >= surprise[0] - _NEGLIGIBLE), "surprise": surprise[0]}
+        | {"replayed": ("level", np.quantile(surprise[1:], [0.05, 0.95, 1]))},
+        {"level": [0.05, 0.95, 1]},
     )
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """0 at the median, and 1 at the 95th percentile or a material excess over the median, whichever is larger."""
+    middle, high = np.quantile(values, [0.5, 0.95])
+    return (values - middle) / (max(high - middle, _MATERIAL * middle) or 1)

@@ -21,7 +21,6 @@ class Card(NamedTuple):
     reading: str
     figure: Figure | None = None
     table: Table | None = None
-    wide: bool = False
 
 
 class Chapter(NamedTuple):
@@ -30,6 +29,7 @@ class Chapter(NamedTuple):
     findings: list[Finding]
     sections: dict[str, list[Card]]
     settings: dict[str, str]
+    routes: Table
 
 
 def chapter(result: Result) -> Chapter:
@@ -38,8 +38,8 @@ def chapter(result: Result) -> Chapter:
         settings = result.settings
         title = f"{settings['protocol'].capitalize()} run"
         about = (
-            f"Teams of {', '.join(map(str, sorted(settings['agents'])))} play {counted(settings['steps'], 'step')} in "
-            f"{size}, over {counted(settings['replications'], 'replication')}."
+            f"Teams of n = {', '.join(map(str, sorted(settings['agents'])))} learn an MDP of {size}. Each agent plays "
+            f"{counted(settings['steps'], 'step')}, in {counted(settings['replications'], 'replication')}."
         )
         if len(names := list(settings["strategies"])) > 1:
             about += f" The strategy is {names[0]} where no other is named."
@@ -49,7 +49,7 @@ def chapter(result: Result) -> Chapter:
         about = f"{counted(int(result.experience.visits.sum()), 'transition')} in {size}."
     sections |= {"Trust": _trust(result), "The MDP": _states(result)}
     filled = {name: cards for name, section in sections.items() if (cards := list(section))}
-    return Chapter(title, about, diagnostics.verdict(result), filled, tables.settings(result))
+    return Chapter(title, about, diagnostics.verdict(result), filled, tables.settings(result), tables.routes(result))
 
 
 def _team(run: Run) -> Iterator[Card]:
@@ -78,7 +78,8 @@ def _team(run: Run) -> Iterator[Card]:
             "The team replans when a pooled count doubles. Lines are the most in any replication; dashed, the bound."
         )
         yield Card("Epochs", reading, figures.epochs(run))
-    yield Card("Final regret per agent", "Means over replications, ± one standard error.", table=tables.regret(run))
+    if len(sizes) > 1 or len(run.settings["strategies"]) > 1:
+        yield Card("Final regret per agent", "Means over replications, ± one standard error.", table=tables.regret(run))
 
 
 def _contraction(run: Run) -> Iterator[Card]:
@@ -89,7 +90,9 @@ def _contraction(run: Run) -> Iterator[Card]:
         reading = f"{marks} Rows and rewards are weighted by visits, and unvisited rows are shown apart."
         yield Card("Contraction with team size", reading, figures.contraction_by_size(run))
     if data.sizes["step"] > 1:
-        reading = f"For the largest team. {marks} A flat line is something that the data do not reach."
+        reading = (
+            f"For the largest team. {marks} A flat line is not being learnt, and rows widen as new pairs are tried."
+        )
         yield Card("Contraction with time", reading, figures.contraction_by_time(run))
     reading = (
         f"Spread falls as n, or time, to this power, from {counted(data.sizes['replication'], 'replication')}. Theory "
@@ -124,22 +127,19 @@ def _identification(result: Result) -> Iterator[Card]:
 def _trust(result: Result) -> Iterator[Card]:
     if result.inspection and (checks := result.inspection["checks"]):
         reading = (
-            "Bars hold nine in ten replays of the experience, drawn from the prior or the posterior. A dot far to the "
-            "right (red) is data that it did not expect; one to the left is harmless."
+            "The experience (dot) against replays of it from the prior or the posterior: a bar holds nine in ten, and "
+            "a tick is the most surprising. Only a dot past its tick is flagged."
         )
         if (checked := checks.sizes["pair"]) < checks.attrs["visited"]:
             reading += f" A random {checked:,} of the {checks.attrs['visited']:,} visited pairs were checked."
         yield Card("Predictive checks", reading, figures.predictive_checks(result))
+        flagged = diagnostics.predictive_checks(result)["flagged"].any()
+        reading = "Where to look first." if flagged else "Some pairs must come last: no check was flagged."
+        reading += " Each range holds nine in ten replays."
+        yield Card("The pairs that fit worst", reading, table=tables.worst_pairs(result))
     if isinstance(result, Run) and not diagnostics.sampler_health(result).empty:
         reading = "Each dot is one refit. Near 1, every agent got an independent draw. Crosses mark divergences."
         yield Card("Sampler health", reading, figures.sampler_health(result))
-    if len(result.routes):
-        yield Card("Routes of inference", "How each site of the prior is learnt, and why.", table=tables.routes(result))
-    if result.inspection and result.inspection["checks"]:
-        flagged = diagnostics.predictive_checks(result)["flagged"].any()
-        reading = "Where to look first." if flagged else "Some pairs must come last: no check was flagged."
-        reading += " The expected range holds nine in ten replays."
-        yield Card("The pairs that fit worst", reading, table=tables.worst_pairs(result), wide=True)
 
 
 def _states(result: Result) -> Iterator[Card]:

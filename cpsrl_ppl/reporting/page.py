@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..core.files import replacing
 from ..core.version import versions
@@ -17,7 +18,7 @@ def report(result: Result | Sequence[Result], path: str | os.PathLike[str]) -> P
     import jinja2
     import matplotlib.style
 
-    results = [checked(each) for each in (result if isinstance(result, list | tuple) else [result])]
+    results: list[Any] = [checked(each) for each in (result if isinstance(result, list | tuple) else [result])]
     if not results:
         raise ValueError("there is nothing to report: the list is empty")
     if Path(path).is_dir():

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .. import diagnostics
 from ..diagnostics.results import Result
-from ..diagnostics.verdict import number, plus_minus
+from ..diagnostics.verdict import counted, number, plus_minus
 from ..experiments.run import Run
 from ..inference.posterior import Posterior
 
@@ -49,17 +49,14 @@ def estimates(posterior: Posterior) -> Table:
 def worst_pairs(result: Result) -> Table:
     rows = [
         [
-            str(row.state),
-            str(row.action),
-            f"share to state {row.next_state}" if row.statistic == "transitions" else row.statistic,
-            row.belief,
-            f"{row.visits:,}",
+            f"{row.state}, {row.action} ({counted(row.visits, 'visit')})",
+            f"share to {row.next_state}" if row.statistic == "transitions" else row.statistic,
             number(row.observed),
-            f"{number(row.low)} to {number(row.high)}",
+            f"{row.belief}: {number(row.low)}\u00a0to\u00a0{number(row.high)}",
         ]
         for row in diagnostics.worst_pairs(result).itertuples()
     ]
-    return Table(["state", "action", "what", "under the", "visits", "seen", "expected"], rows, 4)
+    return Table(["state, action", "what", "seen", "expected"], rows, 4)
 
 
 def routes(result: Result) -> Table:
@@ -73,6 +70,7 @@ def settings(result: Result) -> dict[str, str]:
         }
     shown = {name: value for name, value in result.settings.items() if name not in ("routes", "swept", "versions")}
     shown |= {
+        "prior": shown["prior"].rpartition("<locals>.")[2],
         "strategies": ", ".join(shown["strategies"].values()),
         "agents": ", ".join(map(str, shown["agents"])),
         "run with": ", ".join(f"{name} {version}" for name, version in result.settings["versions"].items()),
