@@ -116,3 +116,13 @@ def test_the_user_sees_why():
 def test_a_bad_prior_gets_a_clear_refusal(prior, message):
     with pytest.raises((ValueError, TypeError), match=message):
         cp.routes(prior)
+
+
+def test_a_prior_is_still_a_model_for_numpyros_own_tools():
+    def prior():
+        mdp = cp.MDP(rows(), KNOWN, jnp.eye(3)[0], jnp.ones(PAIRS), terminal=jnp.arange(3) == 2)
+        numpyro.deterministic("ends", mdp.transitions[2])
+        return mdp
+
+    draws = jax.jit(numpyro.infer.Predictive(prior, num_samples=2))(jax.random.key(0))
+    np.testing.assert_array_equal(draws["ends"], np.broadcast_to([0, 0, 1], (2, 2, 3)))

@@ -50,11 +50,11 @@ class MDP:
         action_names = None if action_names is None else tuple(action_names)
         support = _support_of(rows, support, action_names)
         self.space = make_space(support, initial, allowed, terminal, state_names, action_names)
-        if not is_traced(rows):
+        if not is_traced((rows, self.space)):
             self.check_rows(rows)
         self.rows = rows if rows.shape[-1] == support.shape[-1] else support.compress(rows)
         self.payoffs = self._payoffs_of(rewards)
-        if not is_traced((self.rows, self.payoffs)):
+        if not is_traced(self):
             self.check_rewards()
 
     @classmethod
@@ -84,9 +84,9 @@ class MDP:
     def transitions(self) -> Array:
         """Dense probabilities `[..., S, A, S]`, in which terminal states loop to themselves."""
         dense = self.support.expand(self.rows)
-        if not self.terminal.any():
+        if not is_traced(self) and not self.terminal.any():
             return dense
-        return namespace(dense).where(self.terminal[:, None, None], np.eye(len(self.terminal))[:, None], dense)
+        return namespace(self).where(self.terminal[:, None, None], np.eye(len(self.terminal))[:, None], dense)
 
     @property
     def rewards(self) -> Array | Distribution:

@@ -63,7 +63,10 @@ def cores() -> int:
 
 def block_width(cells: int) -> int:
     """How many MDPs of this many cells to handle at once: a few on a CPU, to stay in cache; many elsewhere."""
-    budget, widest = (2**10, 8) if jax.default_backend() == "cpu" else (2**26, 2**12)
+    budget, widest = 2**10, 8
+    if jax.default_backend() != "cpu":
+        # A cell takes about 64 bytes while it is drawn, and each core feeds the device a run of its own.
+        budget, widest = jax.devices()[0].memory_stats()["bytes_limit"] // (128 * cores()), 2**10
     return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .checks import first
-from .runtime import Array, is_traced, pytree, static
+from .runtime import Array, is_traced, namespace, pytree, static
 from .support import Support
 
 SUM_TOLERANCE = 1e-5  # admits probabilities that were rounded to float32
@@ -65,36 +65,33 @@ def make_space(
 ) -> Space:
     """Check and normalise the arguments of `MDP` that never depend on what is learnt."""
     S, A, _ = support.shape
-    for name, value in {"initial": initial, "allowed": allowed, "terminal": terminal}.items():
-        if is_traced(value):
-            raise ValueError(f"{name} is known to the agents, so it cannot depend on a sampled value")
-    start = np.full(S, 1 / S) if initial is None else _shaped("initial", np.asarray(initial, float), (S,))
-    if not ((start >= 0).all() and abs(start.sum() - 1) <= SUM_TOLERANCE):
-        raise ValueError(f"initial must be non-negative and sum to 1, but its sum is {start.sum():.6g}")
-    ends = np.zeros(S, bool) if terminal is None else _flags("terminal", terminal, (S,))
-    mask = np.ones((S, A), bool) if allowed is None else _flags("allowed", allowed, (S, A))
+    xp = namespace(initial, allowed, terminal)
+    start = np.full(S, 1 / S) if initial is None else _distribution(xp.asarray(initial, float), S)
+    ends = np.zeros(S, bool) if terminal is None else _flags("terminal", xp.asarray(terminal), (S,))
+    mask = np.ones((S, A), bool) if allowed is None else _flags("allowed", xp.asarray(allowed), (S, A))
     space = Space(
         support,
-        start / start.sum(),
+        start,
         mask | (ends & ~mask.any(-1))[:, None],
         ends,
         _names("state_names", support.nodes if state_names is None else state_names, S),
         _names("action_names", action_names, A),
     )
-    if stuck := first(~space.allowed.any(-1)):
+    if xp is np and (stuck := first(~space.allowed.any(-1))):
         raise ValueError(f"{space.describe(*stuck)} has no allowed action: allow one, or mark it terminal")
     return space
 
 
-def _shaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, not {list(array.shape)}")
-    return array
+def _distribution(start: Array, size: int) -> Array:
+    if start.shape != (size,):
+        raise ValueError(f"initial must have shape {[size]}, not {list(start.shape)}")
+    if not is_traced(start) and not ((start >= 0).all() and abs(start.sum() - 1) <= SUM_TOLERANCE):
+        raise ValueError(f"initial must be non-negative and sum to 1, but its sum is {start.sum():.6g}")
+    return start / start.sum()
 
 
-def _flags(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(value)
-    if array.shape != shape or not np.isin(array, (0, 1)).all():
+def _flags(name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    if array.shape != shape or not (is_traced(array) or np.isin(array, (0, 1)).all()):
         raise ValueError(f"{name} must be a mask of True and False with shape {list(shape)}")
     return array.astype(bool)
 

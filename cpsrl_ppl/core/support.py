@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import networkx as nx
 import numpy as np
+from jax.core import Tracer
 
 from .checks import whole_number
 from .runtime import Array, namespace, pytree, static
@@ -24,8 +25,8 @@ class Support:
 
     @classmethod
     def of(cls, declared: Any, states: int, actions: int, action_names: Iterable[Hashable] | None = None) -> "Support":
-        """From any form that `MDP` takes: None, a graph, a mask or a support."""
-        if declared is None:
+        """From any form that `MDP` takes: None, a graph, a mask or a support. A traced mask cannot set a layout."""
+        if declared is None or isinstance(declared, Tracer):
             return cls.full(states, actions)
         if isinstance(declared, nx.Graph):
             declared = cls.from_graph(declared, actions if action_names is None else list(action_names))

@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
 from ..core.mdp import MDP
-from ..core.runtime import Array
+from ..core.runtime import Array, is_traced
 
 type PriorFunction = Callable[[], MDP]
 type Chooser = Callable[[str, Distribution], Array]
@@ -72,6 +72,8 @@ def trace(prior: PriorFunction, choose: Chooser) -> Trace:
         raise TypeError(f"a prior must return a cp.MDP, but this one returned {type(mdp).__name__}")
     if mdp.batch_shape:
         raise ValueError(f"a prior must return one MDP, not a batch of shape {list(mdp.batch_shape)}")
+    if is_traced(mdp.space):
+        raise ValueError("initial, allowed and terminal are known to the agents, so cannot depend on a sampled value")
     return Trace(mdp, seen.distributions, seen.values, seen.factors)
 
 
