@@ -1,6 +1,12 @@
 """Simulate teams of several sizes, and show how regret falls with size."""
 
 import argparse
+import contextlib
+import hashlib
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from .. import envs, priors
 from ..core.files import replacing
@@ -54,32 +60,38 @@ def execute(options: argparse.Namespace) -> None:
         "continuing": total_steps(protocols["continuing"], None, options.steps),
     }
     names = list(protocols) if options.protocol == "both" else [options.protocol]
-    folder = output.folder_for(options, [*(f"{name}.nc" for name in names), _PLOT])
+    work = _work_folder(options, [*(f"{name}.nc" for name in names), _PLOT])
+    folder = work.parent
     replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
 
     runs = []
     for name in names:
-        run = simulate(
-            prior,
-            protocols[name],
-            agents=options.agents,
-            steps=steps[name],
-            env=env,
-            strategy=options.strategy if len(options.strategy) > 1 else options.strategy[0],
-            replications=replications,
-            seed=options.seed,
-            inference=options.inference,
-            progress=True,
-        )
+        with _keeping(work):
+            run = simulate(
+                prior,
+                protocols[name],
+                agents=options.agents,
+                steps=steps[name],
+                env=env,
+                strategy=options.strategy if len(options.strategy) > 1 else options.strategy[0],
+                replications=replications,
+                seed=options.seed,
+                inference=options.inference,
+                progress=True,
+                resume=work / name,
+            )
         run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
+        (work / f"{name}.nc.claimed").touch()
         run.save(folder / f"{name}.nc")
         print(describe(run))
         runs.append(run)
 
     from ..figures import regret_overview
 
+    (work / f"{_PLOT}.claimed").touch()
     with replacing(folder / _PLOT) as scratch:
         regret_overview(runs).savefig(scratch, format="png", dpi=150)
+    shutil.rmtree(work)
     print(f"Saved in {folder}")
 
 
@@ -89,6 +101,31 @@ def describe(run: Run) -> str:
     for (strategy, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows():
         lines.append(f"slope of log regret on log n, {strategy}, {span}: {slope:.2f} ± {error:.2f}")
     return "\n".join(lines) + "\n"
+
+
+def _work_folder(options: argparse.Namespace, files: list[str]) -> Path:
+    """Where the command keeps unfinished work, beside its results. The same command finds the same folder."""
+    asked = {name: value for name, value in vars(options).items() if name not in ("out", "overwrite", "cluster")}
+    sources = [name.rpartition(".py")[0] + ".py" for name in (options.prior, options.env) if name and is_file(name)]
+    digest = hashlib.sha256(repr((sorted(asked.items()), [Path(file).read_bytes() for file in sources])).encode())
+    name = f"unfinished-{digest.hexdigest()[:12]}"
+    earlier = options.out.glob(name) if options.out else Path("results").glob(f"*/{name}")
+    if not (work := min(earlier, default=None)):
+        return output.folder_for(options, files) / name
+    unclaimed = [file for file in files if not (work / f"{file}.claimed").exists()]
+    output.folder_for(argparse.Namespace(**vars(options) | {"out": work.parent}), unclaimed)
+    print(f"Carrying on from {work}", file=sys.stderr)
+    return work
+
+
+@contextlib.contextmanager
+def _keeping(work: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if work.exists():
+            print(f"The work so far is kept in {work}: give the same command to carry on", file=sys.stderr)
+        raise
 
 
 def _prior(options: argparse.Namespace, env: MDP | None) -> PriorFunction:

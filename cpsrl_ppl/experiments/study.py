@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +12,11 @@ import numpy as np
 from ..core.checks import require_memory, whole_number
 from ..core.experience import Experience
 from ..core.mdp import MDP
-from ..core.runtime import cores, root_key, x64
-from ..drivers.simulation import MOST_RECORDS, Simulation, Tally
+from ..core.runtime import cores, root_key, to_host, x64
+from ..drivers.simulation import MOST_RECORDS, Simulation, State, Tally
 from ..drivers.truth import Drawn, Truth, draw_from
 from ..inference.health import Health
+from ..inference.population import Population
 from ..inference.prior import Prior
 from ..team.logic import Rules, capacity_for, memory_shapes
 from ..team.protocols import Episodic, Protocol
@@ -44,6 +45,16 @@ class Outcome(NamedTuple):
     health: list[tuple[int, Health]]
     snapshots: list[Snapshot]
     drawn: Drawn | None  # the true MDP, if it came from the prior and there are snapshots
+
+
+class Paused(NamedTuple):
+    """A task that is under way, as host arrays."""
+
+    state: State
+    chains: Population | None
+    positions: np.ndarray | None
+    health: list[tuple[int, Health]]
+    snapshots: list[Snapshot]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +93,21 @@ class Study:
         return Simulation.start(rules, truth, key, self.times, capacity_for(most), most * self.steps), drawn
 
     @x64
-    def play(self, task: Task, report: Callable[[int], None]) -> Outcome:
-        """Run one task. `report` hears of each stretch of steps, and may raise to stop it."""
+    def play(self, task: Task, paused: Paused | None, go_on: Callable[[int], bool]) -> Outcome | Paused:
+        """Start a task or carry it on. `go_on` hears of each stretch of steps, and says whether to play another."""
         simulation, drawn = self.begin(task)
-        inspected, snapshots = task.replication < self.inspected, []
-        for stop in sorted({*(self.checkpoints if inspected else ()), self.steps}):
+        inspected, snapshots, willing = task.replication < self.inspected, [], True
+        if paused:
+            state, chains, positions, health, taken = paused
+            simulation = replace(simulation, state=state, chains=chains, positions=positions, health=list(health))
+            snapshots += taken
+        for stop in sorted({*(self.checkpoints if inspected else ()), self.steps})[len(snapshots) :]:
             while (time := simulation.time) < stop:
+                if not willing:
+                    state = to_host(simulation.state)
+                    return Paused(state, simulation.chains, simulation.positions, simulation.health, snapshots)
                 simulation.advance(stop)
-                report(simulation.time - time)
+                willing = go_on(simulation.time - time)
             if inspected and stop in self.checkpoints:
                 experience = jax.tree.map(np.array, simulation.state.team.experience)
                 snapshots.append(Snapshot(stop, experience, simulation.positions))

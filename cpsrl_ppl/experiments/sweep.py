@@ -1,5 +1,6 @@
 """`simulate`: regret over team sizes, strategies and replications."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
@@ -12,7 +13,8 @@ from ..inference.prior import analyse
 from ..inference.tracing import PriorFunction
 from ..team.protocols import Protocol, checked_protocol
 from ..team.strategies import Strategy, strategy_of
-from .local import play_all
+from . import local
+from .journal import Journal
 from .run import Run
 from .study import Study, Task, as_list, checkpoint_steps, inspected_count, is_sweep, total_steps
 
@@ -32,6 +34,7 @@ def simulate(
     inference: str = "auto",
     checkpoints: Iterable[int] | None = None,
     progress: bool | None = None,
+    resume: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Let teams learn an MDP, and record their regret.
 
@@ -47,6 +50,7 @@ def simulate(
         inference: `"nuts"` samples even the conjugate sites with NUTS.
         checkpoints: the steps at which to keep the posterior. By default five, evenly spaced in log time.
         progress: show a progress bar. By default only on a terminal.
+        resume: a folder in which to keep work as it is done. The same call then carries on from what is there.
     """
     protocol = checked_protocol(protocol)
     sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
@@ -65,22 +69,27 @@ def simulate(
     inspected = inspected_count(analysed, len(stops) * len(sizes) * len(chosen), max(sizes) * steps)
     study = Study(analysed, protocol, truth, strategies, sizes, steps, replications, seed, stops, inspected)
     study.check_memory()
+    journal = Journal(study, resume)
 
     def work(task: Task, steps: int) -> int:
         return steps * (task.agents + 4)  # a run has a cost of its own, of a few agents
 
-    with tqdm(
-        total=sum(work(task, steps) for task in study.tasks),
-        desc=type(protocol).__name__.lower(),
-        bar_format="{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} spent, {remaining} left",
-        disable=None if progress is None else not progress,
-        delay=0 if progress else 2,
-    ) as bar:
+    with (
+        journal,
+        tqdm(
+            initial=sum(work(task, journal.steps_played(task)) for task in study.tasks),
+            total=sum(work(task, steps) for task in study.tasks),
+            desc=type(protocol).__name__.lower(),
+            bar_format="{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} spent, {remaining} left",
+            disable=None if progress is None else not progress,
+            delay=0 if progress else 2,
+        ) as bar,
+    ):
 
         def report(task: Task, steps: int) -> None:
             with bar.get_lock():
                 bar.update(work(task, steps))
 
-        outcomes = play_all(study, report)
+        local.play_all(study, journal, report)
     swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
-    return Run.of(study, outcomes, swept, env.space if env else None)
+    return Run.of(study, journal.outcomes, swept, env.space if env else None)
