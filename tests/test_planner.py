@@ -106,6 +106,18 @@ def test_a_chain_that_barely_mixes_has_its_exact_gain():
     np.testing.assert_allclose(cp.plan(mdp).values, float(Fraction(back) / (Fraction(out) + Fraction(back))))
 
 
+@pytest.mark.parametrize("concentration", [0.1, 0.01, 0.001])
+def test_rows_from_sparse_dirichlets_between_closed_classes_never_make_the_search_cycle(concentration):
+    rng = np.random.default_rng(0)
+    mask = np.eye(8, dtype=bool)[rng.integers(8, size=(3, 2000, 8, 2))].any(0)
+    mask[:, 6:] = np.eye(8, dtype=bool)[6:, None]
+    logs = np.where(mask, -rng.exponential(size=mask.shape) / concentration, -np.inf)
+    rows = np.maximum(np.exp(logs - logs.max(-1, keepdims=True)), 1e-30) * mask
+    batch = cp.MDP(rows / rows.sum(-1, keepdims=True), rng.normal(size=(2000, 8, 2)))
+    gains = cp.plan(batch).values
+    np.testing.assert_allclose(np.einsum("bsat,bt->bsa", batch.transitions, gains).max(-1), gains, atol=1e-10)
+
+
 def test_giving_up_is_an_error(monkeypatch):
     monkeypatch.setattr("cpsrl_ppl.planning.stationary._MOST_WORK", 1e5)
     with pytest.raises(cp.ConvergenceError, match="did not converge"):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, dataclass_transform
 
 import jax
@@ -59,6 +60,23 @@ def root_key(seed: int, *path: int) -> Array:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Apply a compiled, batched function on every core, to equal pieces small enough to stay in the shared cache."""
+    count = len(arrays[0])
+    size = -(-count // min(count, max(1, arrays[0].nbytes // 2**21)))
+
+    @x64
+    def piece(start: int) -> Any:
+        overlap = max(start + size - count, 0)  # the last piece reaches back, to keep its size
+        result = function(*(array[start - overlap :][:size] for array in arrays))
+        return jax.tree.map(lambda leaf: np.array(leaf)[overlap:], result)
+
+    if size == count:
+        return piece(0)
+    with ThreadPoolExecutor(cores()) as pool:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *pool.map(piece, range(0, count, size)))
 
 
 def block_width(cells: int) -> int:

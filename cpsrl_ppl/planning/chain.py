@@ -35,7 +35,8 @@ def discounted_values(matrix: Array, rewards: Array, discount: Array) -> Array:
     return rewards + visits @ rewards
 
 
-def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array]:
+def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array, Array]:
+    """And the largest long-run mean of the rewards' size, which sets the rounding in the gain."""
     visits, remains = _eliminate(matrix, jnp.zeros(len(matrix)))
 
     def until_return(x: Array) -> Array:
@@ -47,4 +48,4 @@ def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array]:
 
     gain = long_run_mean(rewards)
     bias = jnp.where(remains, 0, until_return(rewards - gain))
-    return gain, bias - jnp.where(remains.sum() > 1, long_run_mean(bias), 0)
+    return gain, bias - jnp.where(remains.sum() > 1, long_run_mean(bias), 0), long_run_mean(abs(rewards)).max()

@@ -14,7 +14,7 @@ from jax import lax
 
 from ..core.checks import ConvergenceError, first, require_memory, whole_number
 from ..core.mdp import MDP
-from ..core.runtime import Array, to_host, x64
+from ..core.runtime import Array, in_pieces, x64
 from ..core.space import SUM_TOLERANCE, Space
 from . import finite, stationary
 from .world import World
@@ -60,17 +60,11 @@ def plan(
         require_memory(8.0 * count * horizon * space.shape[0], "this policy", "shorten the horizon")
     given = None if policy is None else _checked_policy(policy, space, horizon)
 
-    found, values, bias, converged = to_host(
-        _solve_each(
-            mdp.rows.reshape(count, *space.support.shape),
-            None if space.support.is_dense else space.support.successors,
-            np.where(space.allowed, mdp.mean_rewards, -np.inf).reshape(count, *space.shape),
-            space.terminal,
-            given,
-            None if discount is None else float(discount),
-            horizon,
-        )
-    )
+    rows = mdp.rows.reshape(count, *space.support.shape)
+    rewards = np.where(space.allowed, mdp.mean_rewards, -np.inf).reshape(count, *space.shape)
+    successors = None if space.support.is_dense else space.support.successors
+    settings = (successors, space.terminal, given, None if discount is None else float(discount), horizon)
+    found, values, bias, converged = in_pieces(lambda *piece: _solve_each(*piece, *settings), rows, rewards)
     if not converged.all():
         raise ConvergenceError(UNCONVERGED)
     if not np.isfinite(values).all():
@@ -83,8 +77,8 @@ def plan(
 @functools.partial(jax.jit, static_argnames="horizon")
 def _solve_each(
     rows: Array,
-    successors: Array | None,
     rewards: Array,
+    successors: Array | None,
     terminal: Array,
     policy: Array | None,
     discount: Array | None,

@@ -19,6 +19,7 @@ from .world import World
 EXACT_STATES = 2048  # above this, successor lists never become an S x S matrix
 _MOST_WORK = 2e10  # edges swept before value iteration alone gives up
 _ROUNDING = 2.0**-47
+_SAME_GAIN = 2.0**-43  # gains closer than this, relative to the rewards behind them, count as equal
 _UNDAMPED_SWEEPS = 16
 
 
@@ -60,58 +61,69 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
 class _Search(NamedTuple):
     best: Solution
     candidate: Array
+    record: Array  # [S]: the highest gain so far
+    slack: Array  # the rounding in `best.gain`
     banned: Array  # [S, A]
     one_at_a_time: Array
     rounds: Array
 
 
 def _policy_iteration(world: World, discount: Array | None, start: Solution) -> Solution:
-    S = len(start.policy)
-    states = jnp.arange(S)
+    states = jnp.arange(len(start.policy))
 
     def improve(search: _Search) -> _Search:
-        best, candidate = search.best, search.candidate
-        gain, values = _evaluate(world.following(candidate), discount)
+        gain, values, slack = _evaluate(world.following(search.candidate), discount)
+        trial = Solution(search.candidate, gain, values, search.best.converged)
 
-        # A leak too small to see in a backup can still drain a whole class. Undo such a switch, and find it.
-        fell = (search.rounds > 0) & (gain < best.gain - 1e-9 * abs(best.gain).max()).any()
-        switched = candidate != best.policy
-        banned = search.banned.at[states, candidate].max(fell & switched & search.one_at_a_time)
-        trial = Solution(candidate, gain, values, best.converged)
-        best = jax.tree.map(lambda old, new: jnp.where(fell, old, new), best, trial)
+        # A leak too small to see in a backup can still drain a whole class. When the gain falls, undo the step,
+        # switch one state at a time to find the action at fault, and ban that until the gain next rises.
+        margin = jnp.maximum(slack, search.slack)
+        fell = (gain < search.record - margin).any()
+        stale = ~fell & (gain > search.record + margin).any()
+        at_fault = fell & search.one_at_a_time & (trial.policy != search.best.policy)
+        banned, one_at_a_time = search.banned.at[states, trial.policy].max(at_fault), search.one_at_a_time | fell
+        best, slack = jax.tree.map(
+            lambda old, new: jnp.where(fell, old, new), (search.best, search.slack), (trial, slack)
+        )
 
-        advantage = jnp.where(banned, 0, _advantage(world, discount, best))
+        advantage = _advantage(world, discount, best, slack, banned & ~stale)
         switch = advantage.max(-1) > 0
-        one_at_a_time = search.one_at_a_time | fell
         switch &= ~one_at_a_time | (states == switch.argmax())
-        best = best._replace(converged=~switch.any() & jnp.isfinite(best.values).all())
-        candidate = jnp.where(switch, advantage.argmax(-1), best.policy)
-        return _Search(best, candidate, banned, one_at_a_time, search.rounds + 1)
+        return _Search(
+            best._replace(converged=~switch.any() & jnp.isfinite(best.values).all()),
+            jnp.where(switch, advantage.argmax(-1), best.policy),
+            jnp.maximum(search.record, best.gain),
+            slack,
+            banned & ~stale,
+            one_at_a_time,
+            search.rounds + 1,
+        )
 
-    search = _Search(start, start.policy, jnp.zeros(world.rewards.shape, bool), jnp.array(False), jnp.array(0))
-    limit = 100 + 4 * world.rewards.size
+    nothing, limit = jnp.zeros(world.rewards.shape, bool), 100 + 20 * world.rewards.size
+    search = _Search(start, start.policy, start.gain - jnp.inf, 0.0, nothing, False, 0)
     return lax.while_loop(lambda s: ~s.best.converged & (s.rounds < limit), improve, search).best
 
 
-def _evaluate(chain: World, discount: Array | None) -> tuple[Array, Array]:
+def _evaluate(chain: World, discount: Array | None) -> tuple[Array, Array, Array]:
+    """The gain, the bias or the discounted values, and the rounding in the gain."""
     rewards = chain.rewards[:, 0]
-    if discount is None:
-        return gain_and_bias(chain.matrix(), rewards)
-    return jnp.zeros_like(rewards), discounted_values(chain.matrix(), rewards, discount)
+    if discount is not None:
+        return jnp.zeros_like(rewards), discounted_values(chain.matrix(), rewards, discount), 0.0
+    gain, bias, size = gain_and_bias(chain.matrix(), rewards)
+    return gain, bias, _SAME_GAIN * size
 
 
-def _advantage(world: World, discount: Array | None, current: Solution) -> Array:
+def _advantage(world: World, discount: Array | None, current: Solution, slack: Array, banned: Array) -> Array:
     """Positive where an action beats the policy's beyond rounding: in gain if any does, else in value."""
 
     def over_policy(score: Array) -> Array:
-        return score - jnp.take_along_axis(score, current.policy[:, None], -1)
+        lead = score - jnp.take_along_axis(score, current.policy[:, None], -1)
+        return jnp.where(banned | (world.rewards == -jnp.inf), -jnp.inf, lead)
 
-    exists = world.rewards > -jnp.inf
     q = world.action_values((1.0 if discount is None else discount) * current.values)
     size = abs(world.rewards) + world.expected(abs(current.values)) + abs(current.values)[:, None]
-    in_value = jnp.where(exists, over_policy(q) - _ROUNDING * size, 0)
+    in_value = over_policy(q) - _ROUNDING * size
     if discount is not None:
         return in_value
-    in_gain = jnp.where(exists, over_policy(world.expected(current.gain)), 0)
-    noise = _ROUNDING * abs(current.gain).max()
-    return jnp.where((in_gain > noise).any(), in_gain - noise, jnp.where(in_gain < -noise, 0, in_value))
+    in_gain = over_policy(world.expected(current.gain))
+    return jnp.where((in_gain > 3 * slack).any(), in_gain - 3 * slack, jnp.where(in_gain < -slack, 0, in_value))
