@@ -11,8 +11,8 @@ import cpsrl_ppl as cp
 
 
 def toolbox(rows, rewards):
-    """Built beforehand, like the other MDPs, and run to its default accuracy of 0.01."""
-    solver = mdptoolbox.mdp.RelativeValueIteration(np.ascontiguousarray(rows.swapaxes(0, 1)), rewards)
+    """Built beforehand, like the other MDPs, and run to about our accuracy."""
+    solver = mdptoolbox.mdp.RelativeValueIteration(np.ascontiguousarray(rows.swapaxes(0, 1)), rewards, 1e-12)
 
     def run():
         solver.V, solver.gain, solver.iter = np.zeros(len(rows)), 0, 0
@@ -26,6 +26,7 @@ def main():
     table("S, A", "batch", "criterion", "first call, s", "ours", "peer", "its time", "ratio")
     for S, A, count in [(20, 5, 1000), (100, 10, 100), (1000, 10, 4)]:
         rows, rewards = rng.dirichlet(np.ones(S), (count, S, A)), rng.random((count, S, A))
+        rows = rng.multinomial(2**30, rows) / 2**30  # pymdptoolbox refuses sums that are off by rounding
         batch = cp.MDP(rows, rewards)
         problems = [DiscreteDP(r, p, 0.95) for p, r in zip(rows, rewards, strict=True)]
         rivals = [

@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution
 
 from .checks import first
 from .rewards import mean_of, unwrapped
-from .runtime import Array, is_traced, namespace, x64
+from .runtime import Array, aligned_copy, is_traced, namespace, x64
 from .space import SUM_TOLERANCE, Space, make_space
 from .support import Support
 from .toy_text import read_model
@@ -205,7 +205,7 @@ def _numbers(name: str, value: Any) -> Array:
     if isinstance(value, Distribution):
         raise TypeError(f"{name} must be numbers: draw them with numpyro.sample(name, distribution)")
     try:
-        return np.array(value, dtype=float)
+        return aligned_copy(np.asarray(value, dtype=float))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 

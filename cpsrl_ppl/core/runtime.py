@@ -52,6 +52,14 @@ def to_host[T](tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A copy on a 64-byte boundary, which compiled code on a CPU reads in place."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room.data, -room.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 def root_key(seed: int, *path: int) -> Array:
     """The key at `path` under a seed of any size."""
     words: Array = np.random.SeedSequence(seed, spawn_key=path).generate_state(2)
