@@ -131,6 +131,16 @@ def test_one_unexpected_pair_is_named():
     assert "state c, action go" in diagnostics.verdict(posterior)[1].answer
 
 
+def test_a_posteriors_report_rests_on_its_exact_marginals(tmp_path):
+    """236 draws give a 5% quantile to 0.14 standard deviations, so this fails about once in 1,000."""
+    experience = played(*typical(), visits=24)
+    posterior = cp.fit(normal(), experience)
+    expected = stats.norm(experience.rewards.mean.ravel() * 24 / 25, 1 / 5).ppf([[0.05], [0.5], [0.95]])
+    np.testing.assert_allclose(posterior.inspection["pairs"]["reward"], expected, atol=0.55 / 5)
+    page = cp.report(posterior, tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert all(title in page for title in ("Contraction with visits", "Mean rewards", "Graph"))
+
+
 def test_understated_noise_is_flagged_even_after_learning():
     assert ("posterior", "reward noise") in flagged(cp.fit(normal(), played(*typical(), noise=2.0)))
 

@@ -186,7 +186,8 @@ def test_importing_loads_neither_arviz_nor_matplotlib():
 
 def test_the_paper_command_is_within_15_percent_of_the_authors(tmp_path):
     """Our means lie within 9% of theirs, so with two standard errors more this fails less than once in 200."""
-    assert main([*["paper", "--protocol", "episodic", "--agents", "2", "10", "50", "--mdps", "6", "--out"], str(tmp_path)]) == 0
+    options = ["--protocol", "episodic", "--agents", "2", "10", "50", "--mdps", "6"]
+    assert main(["paper", *options, "--out", str(tmp_path)]) == 0
     assert {path.name for path in tmp_path.iterdir()} == {"episodic.nc", "figure1.png", "figure1.csv", "report.html"}
     table, authors = pd.read_csv(tmp_path / "figure1.csv"), np.array([0.2784, 0.0971, 0.0411])
     assert (abs(table["regret"] - authors) < 0.15 * authors + 2 * table["se"]).all()

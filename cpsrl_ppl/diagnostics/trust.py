@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..core.checks import whole_number
 from ..core.experience import Experience
 from ..experiments.run import Run
 from ..inference.posterior import Posterior, fit
@@ -24,10 +25,9 @@ def sampler_health(result: Result | xr.DataTree) -> pd.DataFrame:
     """
     if isinstance(result, xr.DataTree):
         return _health_of_draws(result)
-    if isinstance(checked(result, Run, Posterior, xr.DataTree), Run):
-        assert isinstance(result, Run)
-        names = {name: str(name).removeprefix("refit_") for name in result.data if "refit" in result.data[name].dims}
-        records = result.data[list(names)].rename(names).to_dataframe().dropna() if names else pd.DataFrame()
+    checked(result, Run, Posterior, xr.DataTree)
+    if isinstance(result, Run):
+        records = result.health.to_dataframe().dropna() if result.health else pd.DataFrame()
     else:
         records = pd.DataFrame([result.health] if result.health else [])
     if records.empty:
@@ -87,7 +87,8 @@ def worst_pairs(result: Result, count: int = 5) -> pd.DataFrame:
     space, table = space_of(result), checks.drop_dims("level").to_dataframe().reset_index()
     if len(flagged := table[table["p_value"] <= SURPRISE]):
         table = flagged[flagged["belief"] == "posterior"] if "posterior" in set(flagged["belief"]) else flagged
-    table = table.nlargest(count, "score").reset_index(drop=True)
+    table = table.sort_values("score", ascending=False).drop_duplicates(["pair", "statistic"], ignore_index=True)
+    table = table.head(whole_number("count", count))
     names = {"state": space.states, "action": space.actions, "next_state": [*space.states, None]}
     return table.assign(**{c: pd.Series([names[c][i] for i in table[c]], dtype=object) for c in names})[columns]
 

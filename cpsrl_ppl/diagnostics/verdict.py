@@ -14,6 +14,7 @@ from .team import learning, visits
 from .trust import predictive_checks, sampler_health, worst_pairs
 
 _NAMED = 4
+_DOUBT = 0.01
 _UNEXPECTED = {"transitions": "transitions", "mean reward": "mean rewards", "reward noise": "noise in the rewards"}
 
 
@@ -31,7 +32,7 @@ def verdict(result: Result) -> list[Finding]:
 
 def number(value: float) -> str:
     """Three significant digits, with a true minus sign."""
-    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e15 or 999.5 <= abs(value) < 1000 else f"{value:.3g}"
+    text = f"{value:,.0f}" if 999.5 <= abs(value) < 1e15 else f"{value:z.3g}"
     return text.replace("-", "−") if np.isfinite(value) else "–"
 
 
@@ -41,7 +42,7 @@ def plus_minus(value: float, error: float, digits: int | None = None) -> str:
         return number(value if digits is None else round(value, digits))
     needed = max(-int(np.floor(np.log10(error))), -1)
     digits = needed + 1 if digits is None else max(digits, min(needed, digits + 1))
-    return f"{value:,.{digits}f}\u00a0±\u00a0{error:,.{digits}f}".replace("-", "−")
+    return f"{value:z,.{digits}f}\u00a0±\u00a0{error:,.{digits}f}".replace("-", "−")
 
 
 def counted(count: int, noun: str) -> str:
@@ -107,10 +108,11 @@ def _trust(result: Result) -> Finding:
     if health.empty:
         answer = "Every draw is exact, since the prior is conjugate."
     else:
+        worst, fits = health.max(), health["refits"].sum()
         answer = (
-            f"NUTS {'was healthy' if sound else 'was in trouble'} over {counted(health['refits'].sum(), 'fit')}: R-hat "
-            f"reached {health['r_hat'].max():.2f}, {health['divergent'].max():.1%} of draws diverged, and at least "
-            f"{1 - health['repeated'].max():.0%} of each fit's were distinct."
+            f"NUTS {'was healthy' if sound else 'was in trouble'}{f' over {fits:,} refits' if fits > 1 else ''}. At "
+            f"worst, R-hat was {worst['r_hat']:.2f}, {worst['divergent']:.1%} of draws diverged and "
+            f"{worst['repeated']:.0%} were repeats."
         )
     missed: list[str] = []
     if isinstance(result, Run) and result.inspection and len(covered := coverage(result)):
@@ -130,6 +132,12 @@ def _prior(result: Result) -> Finding:
     question, checks = "Is the prior wrong?", predictive_checks(result)
     if checks.empty:
         return Finding(question, "note", "There is no experience to check it against.")
+    if not checks["flagged"].any() and (least := checks["p_value"].min()) < _DOUBT:
+        belief, statistic = checks["p_value"].idxmin()
+        answer = (
+            f"Perhaps. No check fails outright, but the {belief} gives the {_UNEXPECTED[statistic]} p = {least:.3f}."
+        )
+        return Finding(question, "note", answer)
     if not checks["flagged"].any():
         answer = "No sign of it. The data look like replays drawn from the prior, and like those from the posterior."
         return Finding(question, "good", answer)

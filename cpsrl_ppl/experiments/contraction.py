@@ -2,11 +2,11 @@
 
 import functools
 import itertools
-import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import lax
@@ -46,12 +46,13 @@ def belief_at(study: Study, outcome: Outcome, snapshot: Snapshot) -> Belief:
 def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
     """For the first strategy, within a fixed budget of work.
 
-    That budget first costs replications. If one is still too much, the rows and rewards are measured at a sample of
-    pairs, and the optimal value is left out.
+    That budget first costs replications. If one is still too much, the optimal value is left out, and many pairs are
+    represented by a sample.
     """
     strategy, protocol = next(iter(study.strategies)), study.protocol
-    backups = protocol.stages if isinstance(protocol, Episodic) else 30
-    work = DRAWS * math.prod(study.prior.model.space.support.shape) * (60 + backups)
+    S, A, K = study.prior.model.space.support.shape
+    solving = protocol.stages * S * A * K if isinstance(protocol, Episodic) else 30 * S * A * K + S**3
+    work = DRAWS * (60 * S * A * K + solving)
     affordable = int(_BUDGET // (work * len(study.agents) * len(study.checkpoints)))
     replications = min(study.inspected, study.replications, max(affordable, 1))
     axes = {"agents": study.agents, "replication": list(range(replications)), "step": study.checkpoints}
@@ -81,9 +82,9 @@ def _measure_all(
     visits = np.ravel(snapshot.experience.visits)
     unvisited = np.ravel(model.space.playable) & (visits == 0)
     pairs, by_visits, apart = np.arange(S * A), visits, unvisited
-    if not whole:
+    if not whole and 4 * (size := max(_SAMPLED_CELLS // K, 16)) < S * A:
         # Busy pairs carry the weight and rare ones the variance, so the square root serves both.
-        size, order = max(_SAMPLED_CELLS // K, 16), np.argsort(visits)
+        order = np.argsort(visits)
         busy = order[_in_proportion(np.sqrt(visits[order]), 3 * size, rng)]
         pairs = np.concatenate([busy, _in_proportion(unvisited, size, rng)])
         by_visits, apart = np.sqrt(visits[pairs]) * (np.arange(4 * size) < 3 * size), unvisited[pairs]
@@ -91,6 +92,8 @@ def _measure_all(
     refitted = max((step for step, _ in outcome.health if step < now), default=now)
     rows_seen = now if model.rows or "rows" in roles else refitted
     rewards_seen = now if model.rewards or "mean" in roles else refitted
+    if truth.pays_on_transitions:
+        rewards_seen = min(rewards_seen, rows_seen)
 
     # A probability of exactly 0 or 1 is at the edge of what any posterior allows, so no central interval holds it.
     inside = (true_rows > 0) & (true_rows < 1)
@@ -140,6 +143,7 @@ def optima(space: Space, rows: Array, rewards: Array, protocol: Protocol) -> Arr
     """The optimal value of an episode, or the optimal gain, for each of a batch of rows and mean rewards."""
 
     def best(parts: tuple[Array, Array]) -> Array:
-        return Truth.of(MDP.assemble(space, *parts), protocol, 1, np.zeros(1, bool)).best
+        solved = Truth.of(MDP.assemble(space, *parts), protocol, 1, np.zeros(1, bool))
+        return jnp.where(solved.solved, solved.best, jnp.nan)
 
     return lax.map(best, (rows, rewards))

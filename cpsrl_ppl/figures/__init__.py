@@ -1,6 +1,14 @@
 """Every figure of a report, as a function that returns a Matplotlib figure. Those of one panel also take an `ax`."""
 
-from .contraction import contraction_by_size, contraction_by_time, coverage, estimates, identification
+from .contraction import (
+    contraction_by_size,
+    contraction_by_time,
+    coverage,
+    estimates,
+    identification,
+    mean_rewards,
+    spread_by_visits,
+)
 from .regret import (
     diversity,
     epochs,
@@ -25,12 +33,14 @@ __all__ = [
     "explored",
     "identification",
     "mdp_graph",
+    "mean_rewards",
     "paper_figure",
     "predictive_checks",
     "regret_by_size",
     "regret_by_time",
     "regret_overview",
     "sampler_health",
+    "spread_by_visits",
     "strategy_differences",
     "team_regret",
     "visits",

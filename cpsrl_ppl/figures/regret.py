@@ -78,7 +78,7 @@ def diversity(run: Run, ax: Axes = None, *, strategy: str | None = None) -> Figu
     for values, style in by_size(_curves(run, "diversity", strategy)):
         if values["agents"] > 1:
             band(ax, values["step"], values, **style)
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1)
     return finished(ax)
 
 

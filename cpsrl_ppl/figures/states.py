@@ -53,7 +53,7 @@ def mdp_graph(result: Result | MDP, ax: Axes = None) -> Figure:
     inside = max(map(len, names)) <= 3
     for name, node in zip(names, nodes, strict=True):
         box = None if inside else {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
-        offset = (0, 0 if inside else -5.5 - np.sqrt(size) / 2)
+        offset = (0, 0 if inside else np.copysign(6 + np.sqrt(size) / 2, places[node][1] - y.mean()))
         ax.annotate(
             name,
             places[node],

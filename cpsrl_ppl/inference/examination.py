@@ -27,6 +27,23 @@ def estimates(posterior: Belief, rng: np.random.Generator) -> xr.Dataset:
     return xr.Dataset({"value": (("belief", "level", "parameter"), values)}, labels)
 
 
+def by_pair(posterior: Belief, rng: np.random.Generator) -> xr.Dataset:
+    """The spread of rows and the quantiles of mean rewards, at pairs from the busiest to the least visited."""
+    space, visits = posterior.model.space, np.ravel(posterior.experience.visits)
+    playable = np.flatnonzero(space.playable)
+    ranked = playable[np.argsort(-visits[playable], kind="stable")]
+    pairs = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), posterior.room)).round().astype(int)]
+    drawn = posterior.at(np.resize(pairs, posterior.room), rng, 4)
+    rows, means = drawn.rows[:, : len(pairs)], drawn.means[:, : len(pairs)]
+    variables = {
+        "visits": ("pair", visits[pairs]),
+        "spread": ("pair", np.sqrt((rows - rows[0]).var(0).sum(-1))),
+        "reward": (("level", "pair"), np.quantile(means, _LEVELS, axis=0)),
+    }
+    states, actions = np.divmod(pairs, space.shape[1])
+    return xr.Dataset(variables, {"level": _LEVELS, "state": ("pair", states), "action": ("pair", actions)})
+
+
 def narrowing(posteriors: list[Belief], rng: np.random.Generator) -> xr.Dataset:
     """Posterior over prior standard deviation, averaged over these posteriors, for each coordinate that NUTS samples.
 

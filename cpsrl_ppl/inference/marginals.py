@@ -20,6 +20,8 @@ from .model import Model
 
 DRAWS = 59  # with the truth they make 60 ranks, of which the middle 54 are a 90% interval
 PAYMENTS = 8
+_CELLS = 2**14
+_LEAST_PAIRS = 16
 
 
 class Marginals(NamedTuple):
@@ -47,6 +49,12 @@ class Belief(NamedTuple):
             return cls(model, nothing, np.zeros((count, 0)))
         draws = population.refit(model, population.start(model, like, rng), nothing, count, rng)[1]
         return cls(model, nothing, draws.reshape(-1, model.dimension)[:count])
+
+    @property
+    def room(self) -> int:
+        """How many pairs are cheap to draw hundreds of times."""
+        S, A, K = self.model.space.support.shape
+        return min(S * A, max(_CELLS // K, _LEAST_PAIRS))
 
     def at(self, pairs: np.ndarray, rng: np.random.Generator, blocks: int = 1) -> Marginals:
         """`blocks * DRAWS` draws at these flat pair indices."""

@@ -18,7 +18,7 @@ from ..core.rewards import full_size
 from ..core.runtime import Array, root_key, to_host, x64
 from . import population
 from .datatree import CHAINS, Draws, Observed, datatree
-from .examination import arrows, estimates, narrowing
+from .examination import arrows, by_pair, estimates, narrowing
 from .health import Health
 from .likelihood import KNOWN
 from .marginals import Belief
@@ -100,6 +100,7 @@ class Posterior:
             "checks": predictive_checks(belief, self.experience, rng),
             "narrowing": narrowing([belief], rng),
             "estimates": estimates(belief, rng),
+            "pairs": by_pair(belief, rng),
             "arrows": arrows(model.space, belief.mean_rows()),
         }
 

@@ -17,8 +17,6 @@ from ..core.experience import Experience
 from .marginals import PAYMENTS, Belief, Marginals
 
 _BLOCKS = 9  # 531 replays, so the least p-value is just under 0.002
-_CELLS = 2**14
-_LEAST_PAIRS = 16
 _MATERIAL = 0.1  # among many pairs a far smaller excess would be significant, and would not matter
 _NEGLIGIBLE = 1e-9
 
@@ -34,9 +32,8 @@ class _Statistic(NamedTuple):
 
 def predictive_checks(posterior: Belief, experience: Experience, rng: np.random.Generator) -> xr.Dataset:
     """Over `belief`, `statistic` and `pair`; empty without experience. A large MDP is checked at random pairs."""
-    model = posterior.model
-    S, A, K = model.space.support.shape
-    visited, room = np.flatnonzero(experience.visits), min(S * A, max(_CELLS // K, _LEAST_PAIRS))
+    model, room = posterior.model, posterior.room
+    visited, A = np.flatnonzero(experience.visits), model.space.shape[1]
     if not len(visited):
         return xr.Dataset()
     pairs = np.sort(rng.permutation(visited)[:room])

@@ -12,6 +12,7 @@ from ..diagnostics.verdict import counted
 from ..experiments.run import Run
 from ..figures.states import MOST_NODES
 from ..figures.style import Figure
+from ..inference.posterior import Posterior
 from . import tables
 from .tables import Table
 
@@ -99,7 +100,7 @@ def _contraction(run: Run) -> Iterator[Card]:
         "gives −0.5 once the data outweigh the prior."
     )
     if not data.attrs["whole"]:
-        reading += " This MDP is large, so a sample of its pairs was measured, and its optimal value was not."
+        reading += " This MDP is large, so its optimal value was not measured, and its pairs may be a sample."
     yield Card("Fitted exponents", reading, table=tables.exponents(run))
     if len(diagnostics.coverage(run)):
         reading = "Near 0.9 if the true MDP is typical of the prior. Far to the left, the agents are overconfident."
@@ -107,13 +108,22 @@ def _contraction(run: Run) -> Iterator[Card]:
     yield from _identification(run)
 
 
-def _parameters(posterior: Result) -> Iterator[Card]:
-    if not isinstance(posterior, Run) and posterior.inspection["estimates"]:
-        yield Card(
-            "Parameters", "Medians and 90% intervals, before and after the experience.", figures.estimates(posterior)
-        )
-        yield from _identification(posterior)
+def _parameters(posterior: Posterior) -> Iterator[Card]:
+    if posterior.inspection["estimates"]:
+        reading = "Medians and 90% intervals, before and after the experience."
+        yield Card("Parameters", reading, figures.estimates(posterior))
         yield Card("Estimates", "The posterior's median and 90% interval.", table=tables.estimates(posterior))
+        yield from _identification(posterior)
+    pairs = posterior.inspection["pairs"]
+    if pairs["spread"].any():
+        reading = (
+            "A row that is learnt on its own narrows like the dashed line. Rows that share parameters narrow "
+            "together, visited or not."
+        )
+        yield Card("Contraction with visits", reading, figures.spread_by_visits(posterior))
+    if np.ptp(pairs["reward"].values, axis=0).any():
+        reading = "Medians and 90% intervals, at pairs from the busiest (top) to the least visited."
+        yield Card("Mean rewards", reading, figures.mean_rewards(posterior))
 
 
 def _identification(result: Result) -> Iterator[Card]:

@@ -33,6 +33,8 @@ def report(result: Result | Sequence[Result], path: str | os.PathLike[str]) -> P
     environment.filters["image"] = _image
     with matplotlib.style.context("default"):
         chapters = [chapter(each) for each in results]
+        if len({each.title for each in chapters}) < len(chapters):
+            chapters = [each._replace(title=f"{each.title} {i}") for i, each in enumerate(chapters, 1)]
         page = environment.get_template("page.html").render(chapters=chapters, versions=versions())
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

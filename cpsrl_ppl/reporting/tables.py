@@ -9,6 +9,7 @@ from ..experiments.run import Run
 from ..inference.posterior import Posterior
 
 _MOST_ROWS = 16
+_GLUE = "\N{NO-BREAK SPACE}"
 
 
 class Table(NamedTuple):
@@ -49,10 +50,10 @@ def estimates(posterior: Posterior) -> Table:
 def worst_pairs(result: Result) -> Table:
     rows = [
         [
-            f"{row.state}, {row.action} ({counted(row.visits, 'visit')})",
+            f"{row.state}, {row.action} ({counted(row.visits, 'visit').replace(' ', _GLUE)})",
             f"share to {row.next_state}" if row.statistic == "transitions" else row.statistic,
             number(row.observed),
-            f"{row.belief}: {number(row.low)}\u00a0to\u00a0{number(row.high)}",
+            f"{row.belief}: {number(row.low)}{_GLUE}to{_GLUE}{number(row.high)}",
         ]
         for row in diagnostics.worst_pairs(result).itertuples()
     ]
