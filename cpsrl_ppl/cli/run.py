@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replications", type=int, help="(default: 32, or 8 for a prior from a file)")
     add("--seed", type=int, default=0)
     add("--inference", choices=["auto", "nuts"], default="auto", help="nuts samples even conjugate sites with NUTS")
+    add("--cluster", metavar="ADDRESS", help="play on the Ray cluster at HOST:PORT, or on a new one if 'local'")
     add = parser.add_argument_group("the ready dirichlet prior").add_argument
     add("--states", type=int, help="without --env (default: 10)")
     add("--actions", type=int, help="without --env (default: 5)")
@@ -79,6 +80,7 @@ def execute(options: argparse.Namespace) -> None:
                 inference=options.inference,
                 progress=True,
                 resume=work / name,
+                cluster=options.cluster,
             )
         run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
         (work / f"{name}.nc.claimed").touch()

@@ -45,7 +45,7 @@ class Arena:
     def step(self, team: Coordinator) -> tuple[np.ndarray, int]:
         """One joint step. Gives the rewards that were paid, and how many agents came to the end of a plan."""
         agents, chosen = np.flatnonzero(~self.resetting), np.zeros(len(self.states), int)
-        chosen[agents] = team.act(self.states[agents], agents)
+        chosen[agents] = team.act(self.states[agents], agents=agents)
         seen, *outcome, info = self.envs.step(self.actions.elements(chosen))
         rewards, terminated, truncated = (np.asarray(column) for column in outcome)
         now, ended = self.observations.indices(seen), terminated | truncated

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core import checkpoint
 from ..core.checks import first, whole_number
-from ..core.experience import Experience, checked_indices, checked_steps
+from ..core.experience import Experience, checked_indices, possible_slots
 from ..core.runtime import root_key, x64
 from ..inference.prior import analyse
 from ..inference.tracing import PriorFunction
@@ -102,27 +102,26 @@ class Coordinator:
             truncated: the episode was cut off after the step, which is learnt as it stands.
             report_id: a report that repeats the id of a recent one is a retry, and is not counted again.
         """
-        S = self.space.shape[0]
-        states, next_states = checked_indices("states", states, S), checked_indices("next_states", next_states, S)
-        steps: tuple[np.ndarray, ...] = (states, np.atleast_1d(actions), _numbers(rewards), next_states)
-        if any(column.shape != states.shape for column in steps):
-            raise ValueError("states, actions, rewards and next_states must be flat and equally long")
-        ended = _flags("truncated", truncated, len(states))
+        steps = self._checked(states, actions, rewards, next_states)
+        states, count, ended = steps[0], len(steps[0]), None
         if terminated is not None:
-            steps = (*steps[:3], self._ending(next_states, _flags("terminated", terminated, len(states))))
-        if self._ends.size:
-            ended, steps = ended | self.space.terminal[steps[3]], self._moves(steps)
-        s, a, _, paid = checked_steps(self.space, *steps)
+            steps = (*steps[:3], self._ending(steps[3], _flags("terminated", terminated, count)))
+        if self._ends.size or truncated is not None:
+            ended = self.space.terminal[steps[3]] | _flags("truncated", truncated, count)
+            steps = self._moves(steps)
+        s, a, paid, after = steps
+        possible_slots(self.space, s, a, after, "the steps hold")
         self._prior.check_rewards(s * self.space.shape[1] + a, paid, "the steps hold")
-        anonymous = agents is None and len(states) != self.agents and truncated is None
-        who = None if anonymous else self._who(agents, len(states), repeat=True)
+        anonymous = agents is None and count != self.agents and truncated is None
+        who = None if anonymous else self._who(agents, count, repeat=True)
         receipt = None if report_id is None else _digest(report_id)
 
         with self._lock:
             if receipt in self._reports:
                 return
-            self._fleet.observe(self._rules, (s, a, paid, steps[3]), len(states))
-            if who is not None and ended.any():  # but a late report must not end the episode after its own
+            self._fleet.observe(self._rules, steps, count)
+            if who is not None and ended is not None and np.count_nonzero(ended):
+                # A late report, from a state that the agent has left, must not end the episode after its own.
                 self._fleet.ended[who[ended & (self._fleet.latest[who] == states)]] = True
             if receipt is not None:
                 self._reports[receipt] = None
@@ -147,20 +146,24 @@ class Coordinator:
         """How many times the team has replanned."""
         return int(self._fleet.team.epochs)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint. It replaces an earlier one all at once, and agents carry on while it is written."""
-        settings = {
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
             "protocol": described(self.protocol),
             "strategy": described(self.strategy),
             "agents": self.agents,
             "seed": self.seed,
             "inference": self._inference,
         }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint. It replaces an earlier one all at once, and agents carry on while it is written."""
         with self._saving:  # or an older state could land on top of a newer one
             with self._lock:
                 fleet = replace(self._fleet, pool=self._fleet.pool.packed())
                 state = checkpoint.flattened({"fleet": fleet, "reports": np.fromiter(self._reports, np.int64)})
-            checkpoint.write(path, "coordinator", settings, state | checkpoint.flattened({"prior": self._fingerprint}))
+            state |= checkpoint.flattened({"prior": self._fingerprint})
+            checkpoint.write(path, "coordinator", self.settings, state)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], prior: PriorFunction, *, strategy: Strategy | None = None) -> Self:
@@ -208,6 +211,18 @@ class Coordinator:
             return who.repeat(count)
         raise ValueError(f"got {count} states for {len(who)} agents")
 
+    def _checked(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> tuple[np.ndarray, ...]:
+        (S, A), paid = self.space.shape, np.atleast_1d(rewards)
+        s, a = checked_indices("states", states, S), checked_indices("actions", actions, A)
+        after = checked_indices("next_states", next_states, S)
+        if not s.shape == a.shape == paid.shape == after.shape:
+            raise ValueError("states, actions, rewards and next_states must be equally long")
+        if paid.dtype.kind not in "biuf":
+            raise TypeError(f"rewards must be numbers, not {paid.dtype}")
+        if np.count_nonzero(finite := np.isfinite(paid)) < len(paid):
+            raise ValueError(f"rewards must be finite, but entry {finite.argmin()} is {paid[finite.argmin()]}")
+        return s, a, paid, after
+
     def _ending(self, next_states: np.ndarray, terminated: np.ndarray) -> np.ndarray:
         unmarked = terminated & ~self.space.terminal[next_states]
         if not (bad := first(unmarked)):
@@ -221,20 +236,12 @@ class Coordinator:
 
     def _moves(self, steps: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         """Without the steps that rest in a terminal state or restart from one, which teach nothing."""
-        states, actions, rewards, next_states = steps
-        if not (resting := self.space.terminal[states]).any():
+        states, *_, next_states = steps
+        if not np.count_nonzero(resting := self.space.terminal[states]):
             return steps
-        checked_indices("actions", actions, self.space.shape[1])
         restarting = self.protocol.restarts & (self.space.initial[next_states] > 0)
-        idle = resting & np.isfinite(rewards) & (restarting | (next_states == states))
+        idle = resting & (restarting | (next_states == states))
         return tuple(column[~idle] for column in steps)
-
-
-def _numbers(rewards: Any) -> np.ndarray:
-    values = np.atleast_1d(rewards)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"rewards must be numbers, not {values.dtype}")
-    return values
 
 
 def _flags(name: str, values: Any, count: int) -> np.ndarray:

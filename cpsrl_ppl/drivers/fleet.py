@@ -27,13 +27,13 @@ class Fleet:
     """All on the host. `team.earlier` has a row for each planner, and a shared plan is the last of `team.policies`."""
 
     pool: Pool
-    team: Team  # its experience is what plans are now drawn from
+    team: Team  # as of the epoch's start, but with the experience that plans are now drawn from
     stage: np.ndarray  # [agents]: the actions taken in this episode
     planned: np.ndarray  # [agents]: the epoch of the agent's policy, from 1
     latest: np.ndarray  # [agents]: the state in which it last acted
     ended: np.ndarray  # [agents]: its episode is over early
     renewed: int  # the last epoch in which continuing agents were to give up the draws that they keep
-    reported: int  # steps, of which as many as there are agents make a joint step
+    reported: int  # steps
     chains: Population | None
     spares: np.ndarray  # NUTS draws for `team.experience` that no agent has had
     refits: int
@@ -62,29 +62,34 @@ class Fleet:
         """The same, with a place for every part that a checkpoint may hold."""
         return replace(self, chains=chains_like(self.team.experience))
 
+    @property
+    def time(self) -> int:
+        """In joint steps, each of as many reported steps as there are agents."""
+        return int(self.reported) // len(self.stage)
+
     def act(self, rules: Rules, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
-        planned, episodic = self.planned[agents], not rules.protocol.restarts
-        fresh = planned == 0
+        team, planned, stage = self.team, self.planned[agents], self.stage[agents]
+        fresh, episodic = planned == 0, not rules.protocol.restarts
         if episodic:  # an agent that rests in a terminal state is sitting its episode out
-            fresh |= self.stage[agents] == rules.protocol.stages
+            fresh |= stage == rules.protocol.stages
             fresh |= self.ended[agents] & ~self.pool.settled.space.terminal[states]
-        if self.team.due or (fresh | (planned < self.team.epochs) if rules.growth else fresh).any():
+        if team.due or np.count_nonzero(fresh | (planned < team.epochs) if rules.growth else fresh):
             self._plan(rules, agents, fresh)
-        stage = self.stage[agents]
-        self.stage[agents], self.latest[agents] = stage + episodic, states
+            stage = self.stage[agents]
+        if episodic:
+            self.stage[agents], self.latest[agents] = stage + 1, states
         return self.team.policies[agents, stage, states].astype(np.int64)
 
     def observe(self, rules: Rules, steps: tuple[np.ndarray, ...], reported: int) -> None:
         """Pool checked steps. `reported` also counts those that were spent in terminal states."""
         self.pool.add(*steps)
-        team, pairs, size = self.team, steps[:2], len(self.stage)
-        ticks = (self.reported + reported) // size - self.reported // size
         self.reported += reported
-        time, length = team.time + ticks, team.length + ticks
-        due = team.due or (rules.growth is not None and (self.pool.visits[pairs] >= team.limits[pairs]).any())
-        due = due or (rules.protocol.restarts and rules.protocol.is_over(time, length, team.last_length))
-        if ticks or due:
-            self.team = replace(team, time=time, length=length, due=due)
+        team, pairs, time = self.team, steps[:2], self.time
+        grown = rules.growth and np.count_nonzero(self.pool.visits[pairs] >= team.limits[pairs])
+        if grown or (
+            rules.protocol.restarts and rules.protocol.is_over(time, time - int(team.time), int(team.last_length))
+        ):
+            self.team = replace(team, due=True)
 
     @x64
     def _plan(self, rules: Rules, agents: np.ndarray, fresh: np.ndarray) -> None:
@@ -96,6 +101,7 @@ class Fleet:
             if begins or (experience.visits != team.experience.visits).any():
                 team, spares = replace(team, experience=rules.model.trimmed(experience)), spares[:0]
         if begins:
+            team = replace(team, time=np.int64(self.time), length=self.time - team.time)
             if rules.protocol.restarts and team.earlier and rules.protocol.forgets(team.time, team.length):
                 self.renewed = team.epochs + 1
             team = _begun(rules, team)

@@ -24,7 +24,6 @@ from ..drivers.truth import draw_from
 from ..inference.health import Health
 from .study import Outcome, Paused, Snapshot, Study, Task
 
-TURN = 30.0  # the seconds that a task plays before it is kept and goes on
 _BATCH = 2.0  # the seconds of finished tasks that share a file, since one may take only a millisecond
 
 
@@ -59,7 +58,7 @@ class Journal:
     def keep(self, task: Task, result: Outcome | Paused) -> None:
         """Any thread may call this."""
         if self.folder and isinstance(result, Paused):
-            settings = {"task": task, "step": int(result.state.team.time), "snapshots": len(result.snapshots)}
+            settings = {"task": task, "step": result.step, "snapshots": len(result.snapshots)}
             arrays = checkpoint.flattened({"paused": result[:3], "history": _history_of(result)})
             checkpoint.write(self._paused_file(task), "paused run", settings, arrays)
         with self._lock:

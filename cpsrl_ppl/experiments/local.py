@@ -6,30 +6,33 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from ..core.runtime import cores
-from .journal import TURN, Journal
+from .journal import Journal
 from .study import Outcome, Paused, Study, Task
+
+TURN = 30.0  # the seconds that a task plays before it is kept and goes on
+
+
+def turn(
+    study: Study, task: Task, paused: Paused | None, seconds: float, go_on: Callable[[int], bool]
+) -> Outcome | Paused:
+    end = time.monotonic() + seconds
+    return study.play(task, paused, lambda steps: go_on(steps) and time.monotonic() < end)
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
     """`report` hears of each task's steps as they are played. An error or Ctrl-C pauses every task."""
     stop = threading.Event()
 
-    def turn(task: Task, paused: Paused | None) -> Outcome | Paused:
-        end = time.monotonic() + TURN
-
+    def play(task: Task) -> None:
         def go_on(steps: int) -> bool:
             report(task, steps)
-            return not stop.is_set() and time.monotonic() < end
+            return not stop.is_set()
 
-        result = study.play(task, paused, go_on)
-        journal.keep(task, result)
-        return result
-
-    def play(task: Task) -> None:
         try:
             result: Outcome | Paused | None = journal.paused(task)
             while not (isinstance(result, Outcome) or stop.is_set()):
-                result = turn(task, result)
+                result = turn(study, task, result, TURN, go_on)
+                journal.keep(task, result)
         except BaseException:
             stop.set()  # before this thread takes up another task
             raise

@@ -56,6 +56,10 @@ class Paused(NamedTuple):
     health: list[tuple[int, Health]]
     snapshots: list[Snapshot]
 
+    @property
+    def step(self) -> int:
+        return int(self.state.team.time)
+
 
 @dataclass(frozen=True, eq=False)
 class Study:

@@ -13,7 +13,7 @@ from ..inference.prior import analyse
 from ..inference.tracing import PriorFunction
 from ..team.protocols import Protocol, checked_protocol
 from ..team.strategies import Strategy, strategy_of
-from . import local
+from . import distributed, local
 from .journal import Journal
 from .run import Run
 from .study import Study, Task, as_list, checkpoint_steps, inspected_count, is_sweep, total_steps
@@ -35,6 +35,7 @@ def simulate(
     checkpoints: Iterable[int] | None = None,
     progress: bool | None = None,
     resume: str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
 ) -> Run:
     """Let teams learn an MDP, and record their regret.
 
@@ -51,6 +52,7 @@ def simulate(
         checkpoints: the steps at which to keep the posterior. By default five, evenly spaced in log time.
         progress: show a progress bar. By default only on a terminal.
         resume: a folder in which to keep work as it is done. The same call then carries on from what is there.
+        cluster: play on a Ray cluster: its address, `"auto"` for the one in use, or `"local"` to start one.
     """
     protocol = checked_protocol(protocol)
     sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
@@ -90,6 +92,9 @@ def simulate(
             with bar.get_lock():
                 bar.update(work(task, steps))
 
-        local.play_all(study, journal, report)
+        if cluster is None:
+            local.play_all(study, journal, report)
+        else:
+            distributed.play_all(study, journal, report, cluster, inference)
     swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
     return Run.of(study, journal.outcomes, swept, env.space if env else None)

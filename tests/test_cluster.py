@@ -1,0 +1,147 @@
+"""Sweeps and the live coordinator on a real Ray cluster of two nodes, which these tests start on loopback."""
+
+import ipaddress
+import os
+import signal
+import sys
+import threading
+import uuid
+
+import numpy as np
+import pytest
+import ray
+import xarray as xr
+from ray.cluster_utils import Cluster
+from test_checkpoints import SWEEP
+from test_coordinator import EPISODIC, NEXT, PAY, PRIOR, A, H, S, play
+
+import cpsrl_ppl as cp
+from cpsrl_ppl.cli import main
+from cpsrl_ppl.core.cluster import connect, loopback_only
+from cpsrl_ppl.drivers.remote import RemoteCoordinator
+from cpsrl_ppl.drivers.simulation import Simulation
+from cpsrl_ppl.experiments import local
+from cpsrl_ppl.experiments.journal import Journal
+
+SWEEP = SWEEP | {"env": None, "replications": 6}
+
+
+@pytest.fixture(scope="module")
+def address():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", uuid.uuid4().hex)  # or Ray would keep one in the home folder
+        with loopback_only():
+            nodes = Cluster(initialize_head=True)
+            nodes.add_node()
+        try:
+            connect(nodes.address)
+            yield nodes.address
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+def own_processes():
+    import psutil  # Ray brings it
+
+    return psutil.Process().children(recursive=True)
+
+
+def test_the_cluster_listens_on_loopback_alone_and_has_no_dashboard(address):
+    assert len(ray.nodes()) == 2
+    hosts = [c.laddr.ip for process in own_processes() for c in process.net_connections() if c.status == "LISTEN"]
+    assert hosts
+    assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+    assert not any("dashboard.py" in word for process in own_processes() for word in process.cmdline()[:3])
+
+
+def test_a_killed_worker_changes_no_result(address, tmp_path):
+    """The prior is a closure, as in a notebook. It kills the first worker that calls it, in the middle of a task."""
+    driver = os.getpid()
+
+    def prior():
+        if os.getpid() != driver:
+            (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+            try:
+                (tmp_path / "killed").touch(exist_ok=False)
+            except FileExistsError:
+                pass
+            else:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return PRIOR()
+
+    spread = cp.simulate(prior, EPISODIC, **SWEEP, cluster=address)
+    xr.testing.assert_identical(spread.data, cp.simulate(PRIOR, EPISODIC, **SWEEP).data)
+    assert (tmp_path / "killed").exists()
+    assert len(list(tmp_path.glob("node-*"))) == 2
+
+
+def test_an_interrupted_sweep_carries_on_anywhere(address, tmp_path, monkeypatch):
+    keep = Journal.keep
+
+    def keep_or_stop(self, task, result):
+        keep(self, task, result)
+        if len(self.outcomes) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(local, "TURN", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Journal, "keep", keep_or_stop)
+        cp.simulate(PRIOR, EPISODIC, **SWEEP, cluster=address, resume=tmp_path)
+    assert list(tmp_path.glob("paused-*"))
+    xr.testing.assert_identical(
+        cp.simulate(PRIOR, EPISODIC, **SWEEP, resume=tmp_path).data, cp.simulate(PRIOR, EPISODIC, **SWEEP).data
+    )
+
+
+def test_a_prior_from_a_file_reaches_the_workers_with_the_modules_beside_it(address, tmp_path, monkeypatch):
+    (tmp_path / "beside_it.py").write_text(
+        f"import cpsrl_ppl as cp\ndef build(): return cp.priors.dirichlet({S}, {A})()"
+    )
+    (tmp_path / "mine.py").write_text("import beside_it\ndef prior(): return beside_it.build()")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    command = f"run {tmp_path}/mine.py --protocol episodic --horizon {H} --episodes 6 --agents 1 3 --replications 6"
+    with monkeypatch.context() as patch:
+        patch.delattr(Simulation, "advance")  # so nothing can be played here
+        assert main([*command.split(), "--cluster", address, "--out", f"{tmp_path}/out"]) == 0
+    np.testing.assert_array_equal(
+        cp.load(tmp_path / "out/episodic.nc").regret, cp.simulate(PRIOR, EPISODIC, **SWEEP).regret
+    )
+
+
+def test_what_cannot_be_spread_is_refused(address):
+    driver, lock = os.getpid(), threading.Lock()
+    with pytest.raises(ValueError, match=r"^on a worker the prior differs in its transitions"):
+        cp.simulate(lambda: cp.priors.dirichlet(S, A, 1 + (os.getpid() != driver))(), EPISODIC, **SWEEP, cluster="auto")
+    with pytest.raises(TypeError, match="cannot go to a worker"):
+        cp.simulate(lambda: lock and PRIOR(), EPISODIC, **SWEEP, cluster="auto")
+    with pytest.raises(ValueError, match="an address such as"):
+        cp.simulate(PRIOR, EPISODIC, **SWEEP, cluster="127.0.0.1")
+
+
+def test_the_actor_restarts_from_its_checkpoint_and_counts_a_retried_report_once(address, tmp_path):
+    def die_after_the_next_save(actor):
+        def save(path, save=actor.team.save):
+            save(path)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        actor.team.save = save
+        return os.getpid()
+
+    @ray.remote
+    def agent(team):
+        team.observe(0, action := team.act(0, agents=1), PAY[0, action], NEXT[0, action], agents=1)
+
+    twin, states = cp.Coordinator(PRIOR, EPISODIC, agents=3), np.zeros((2, 3), int)
+    with RemoteCoordinator(PRIOR, EPISODIC, 3, checkpoint=tmp_path / "team", cluster=address, name="fleet") as team:
+        np.testing.assert_array_equal(play(team, states[0], H + 1), play(twin, states[1], H + 1))
+        doomed = ray.get(team.actor.__ray_call__.remote(die_after_the_next_save))
+        np.testing.assert_array_equal(play(team, states[0], 2 * H), play(twin, states[1], 2 * H))
+        assert ray.get(team.actor.__ray_call__.remote(lambda _: os.getpid())) != doomed
+        np.testing.assert_array_equal(team.experience.counts, twin.experience.counts)
+        with pytest.raises(ValueError, match=r"^states must lie between"):
+            team.act([0, 0, S])
+        ray.get(agent.remote(RemoteCoordinator.attach("fleet")))
+    assert cp.Coordinator.load(tmp_path / "team", PRIOR).experience.visits.sum() == 3 * (3 * H + 1) + 1
+    with pytest.raises(ValueError, match="was saved with"):
+        RemoteCoordinator(PRIOR, EPISODIC, 4, checkpoint=tmp_path / "team", cluster=address)
