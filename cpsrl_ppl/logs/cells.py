@@ -57,7 +57,7 @@ def _refuse_lookalikes(table: Table, columns: dict[str, Cells]) -> None:
     seen: dict[str, tuple[str, str]] = {}
     for role, cells in columns.items():
         for text in cells.texts[:-1]:
-            plain = unicodedata.normalize("NFKC", text).casefold()
+            plain = unicodedata.normalize("NFKC", text).casefold().rstrip("\0")
             other_role, other = seen.setdefault(plain.removesuffix(".") or plain, (role, text))
             if other != text:
                 raise table.error(

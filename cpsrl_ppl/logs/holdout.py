@@ -23,7 +23,7 @@ from .default_prior import DefaultPrior, with_evident_endings
 from .log import Log
 from .recommendation import Recommendation
 from .table import Names, Source
-from .worlds import batches, mean_mdp, restricted, steps_that_matter
+from .worlds import batches, mean_mdp, restricted, steps_that_matter, total_rewards
 
 _EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon, in mean lengths of an episode and at most in steps
 _VALUE_DRAWS = 200, 2000  # for a large MDP, and a small one
@@ -70,18 +70,22 @@ def recommend(
         horizon = _default_horizon(experience, space.terminal)
     criterion: dict[str, Any] = {"horizon": horizon, "discount": discount}
     expected = restricted(mean_mdp(planned), space)
-    policy = played = _best_policy(expected, criterion)
-    if horizon:
+    policy = _best_policy(expected, criterion)
+    if horizon:  # enough to rank first actions, though not to value them: some draws linger far longer
         criterion["horizon"] = steps_that_matter(expected, policy, horizon)
-        played = policy[: criterion["horizon"]] if policy.ndim > 1 else policy
 
     if default:  # only the chosen actions are drawn, which saves a factor of A
-        valued, played = _of_chosen_actions(default, held_out, played, seed)
+        valued, played = _of_chosen_actions(default, held_out, policy, seed)
         worlds = batches(valued, *_VALUE_DRAWS)
     else:
-        valued = Posterior(analysed, held_out.experience(), seed)
+        valued, played = Posterior(analysed, held_out.experience(), seed), policy
         worlds = (restricted(mdps, space) for mdps in batches(valued, *_VALUE_DRAWS))
-    values = np.concatenate([plan(mdps, policy=played, **criterion).value for mdps in worlds])
+    values = np.concatenate(
+        [
+            total_rewards(mdps, played, horizon) if horizon else plan(mdps, policy=played, discount=discount).value
+            for mdps in worlds
+        ]
+    )
     return Recommendation(policy, values, horizon, discount, space, experience, prior, seed, criterion)
 
 

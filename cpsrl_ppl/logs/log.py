@@ -42,7 +42,9 @@ class Log:
         if empty.all():
             raise ValueError("the log has column names but no steps")
         if faults := [(bad[0], role) for role, blank in blanks.items() if (bad := first(blank & ~empty))]:
-            raise table.error(*min(faults, key=lambda fault: fault[0]), "the value is missing")
+            row, role = min(faults, key=lambda fault: fault[0])
+            held = ", ".join(repr(str(column.iloc[row])) for column in table.columns.values())
+            raise table.error(row, role, f"the value is missing. Each row must be a step, and this one holds {held}")
         if bad := first(abs(rewards) > 1e150):
             raise table.error(bad[0], "reward", f"{rewards[bad]} is too large")
         if END in state_names:
