@@ -5,7 +5,7 @@ the whole log did, again with the weight of one step.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class DefaultPrior(NamedTuple):
         pick = np.arange(S)[:, None], columns
         shape = (*columns.shape, mask.shape[-1])
         return dirichlet(
-            *columns.shape,
+            S,
+            columns.shape[1],
             self._pooled_rows(part),
             "normal-gamma" if self.fixed_rewards is None else self.fixed_rewards[pick],
             **_reward_beliefs(part if len(part) else self.log),
@@ -97,7 +98,7 @@ def _slots(log: Log, support: Support) -> np.ndarray:
     return support.slots(edges // S, np.zeros_like(edges), edges % S)[rows]
 
 
-def _reward_beliefs(log: Log) -> dict[str, np.ndarray]:
+def _reward_beliefs(log: Log) -> dict[str, Any]:
     """Means centre on their state's and spread as all rewards do. The noise starts from that within pairs."""
     seen, overall = Moments.of(log.pairs, log.rewards, log.shape), log.rewards.mean()
     spread = log.rewards.std() if np.ptp(log.rewards) else abs(overall) or 1.0
