@@ -1,4 +1,4 @@
-"""Both protocols in vectorised NumPy: all agents draw, plan and step at once. The rival that `simulate` is timed against."""
+"""Both protocols in vectorised NumPy: all agents draw, plan and step at once. `simulate` is timed against it."""
 
 import numpy as np
 

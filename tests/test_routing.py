@@ -65,22 +65,40 @@ CASES = {
     "to_event": (lambda: cp.MDP(sample("P", dist.Dirichlet(jnp.ones((3, 2, 3))).to_event(2)), KNOWN), {"P": C}),
     "mixed with uniform": (lambda: cp.MDP(0.9 * rows() + 0.1 / 3, KNOWN), {"P": N}),
     "reversed": (lambda: cp.MDP(rows()[..., ::-1], KNOWN), {"P": N}),
-    "one row for all": (lambda: cp.MDP(jnp.broadcast_to(sample("P", dist.Dirichlet(jnp.ones(3))), (3, 2, 3)), KNOWN), {"P": N}),
+    "one row for all": (
+        lambda: cp.MDP(jnp.broadcast_to(sample("P", dist.Dirichlet(jnp.ones(3))), (3, 2, 3)), KNOWN),
+        {"P": N},
+    ),
     "factor": (under_factor, {"P": N}),
     "scaled": (numpyro.handlers.scale(lambda: cp.MDP(rows(), KNOWN), 0.5), {"P": N}),
     "tied to the rewards": (tied, {"P": N}),
     "hierarchical rows": (lambda: cp.MDP(rows(positive(shape=())), KNOWN), {"tau": N, "P": X}),
     "doubled mean": (lambda: cp.MDP(rows(), dist.Normal(2 * mean(), 1)), {"P": C, "mean": N}),
-    "one mean for all": (lambda: cp.MDP(rows(), dist.Normal(sample("mean", dist.Normal()), jnp.ones(PAIRS))), {"P": C, "mean": N}),
+    "one mean for all": (
+        lambda: cp.MDP(rows(), dist.Normal(sample("mean", dist.Normal()), jnp.ones(PAIRS))),
+        {"P": C, "mean": N},
+    ),
     "student": (lambda: cp.MDP(rows(), dist.StudentT(3, mean(), 1)), {"P": C, "mean": N}),
-    "normal-gamma": (functools.partial(normal_gamma, lambda t: 1 / jnp.sqrt(2 * t), jax.lax.rsqrt), {"tau": C, "P": C, "mean": C}),
-    "normal-inverse-gamma": (functools.partial(normal_gamma, lambda v: 3 * v**0.5, jnp.sqrt, family=dist.InverseGamma), {"tau": C, "P": C, "mean": C}),
+    "normal-gamma": (
+        functools.partial(normal_gamma, lambda t: 1 / jnp.sqrt(2 * t), jax.lax.rsqrt),
+        {"tau": C, "P": C, "mean": C},
+    ),
+    "normal-inverse-gamma": (
+        functools.partial(normal_gamma, lambda v: 3 * v**0.5, jnp.sqrt, family=dist.InverseGamma),
+        {"tau": C, "P": C, "mean": C},
+    ),
     "wrong power": (functools.partial(normal_gamma, lambda t: 1 / t, jax.lax.rsqrt), {"tau": N, "P": C, "mean": X}),
-    "shifted precision": (functools.partial(normal_gamma, lambda t: (t + 1) ** -0.5, jax.lax.rsqrt), {"tau": N, "P": C, "mean": X}),
-    "one precision": (functools.partial(normal_gamma, jax.lax.rsqrt, jax.lax.rsqrt, shape=()), {"tau": N, "P": C, "mean": X}),
+    "shifted precision": (
+        functools.partial(normal_gamma, lambda t: (t + 1) ** -0.5, jax.lax.rsqrt),
+        {"tau": N, "P": C, "mean": X},
+    ),
+    "one precision": (
+        functools.partial(normal_gamma, jax.lax.rsqrt, jax.lax.rsqrt, shape=()),
+        {"tau": N, "P": C, "mean": X},
+    ),
     "reparameterised": (reparameterised, {"P": C, "tau": N, "mean_decentered": N}),
     "random known rewards": (lambda: cp.MDP(rows(), mean()), {"P": C, "mean": "known"}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)

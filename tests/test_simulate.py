@@ -145,10 +145,16 @@ def test_a_terminal_state_restarts_a_continuing_run_whether_or_not_the_prior_kno
         ({"protocol": cp.Episodic}, r"cp.Episodic\(horizon=H\)"),
         ({"env": cp.envs.river_swim(5)}, "env has 5 states"),
         ({"env": "river"}, "must be a single cp.MDP"),
-        ({"prior": cp.priors.dirichlet(6, 2, [1, 1, 1, 1, 1, 0])}, "state 4, action .*next state 5, which the prior forbids"),
-        ({"prior": cp.priors.dirichlet(6, 2, rewards="bernoulli"), "env": cp.MDP(RIVER.transitions, -RIVER.rewards)}, "env can pay a reward of -0.005"),
+        (
+            {"prior": cp.priors.dirichlet(6, 2, [1, 1, 1, 1, 1, 0])},
+            "state 4, action .*next state 5, which the prior forbids",
+        ),
+        (
+            {"prior": cp.priors.dirichlet(6, 2, rewards="bernoulli"), "env": cp.MDP(RIVER.transitions, -RIVER.rewards)},
+            "env can pay a reward of -0.005",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments_name_their_cause(changes, message):
     arguments = {"prior": RIVER_PRIOR, "protocol": cp.Episodic(20), "agents": 2, "steps": 40, "env": RIVER}
     with pytest.raises((ValueError, TypeError), match=message):

@@ -56,7 +56,8 @@ class UCRL(Strategy):
 
     def world(self, view: View, key: Array) -> ExtendedWorld:
         model, experience = view.posterior.model, view.experience
-        assert self.reward_range is not None and experience.rewards is not None
+        assert self.reward_range is not None
+        assert experience.rewards is not None
         (S, A), (low, high) = model.space.shape, self.reward_range
         time = jnp.maximum(experience.visits.sum(), 1)
 
