@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ..core.checks import ConvergenceError
 from ..core.version import __version__
-from . import run
+from . import fit, paper, report, run
 
-COMMANDS = {"run": run}
+COMMANDS = {"run": run, "fit": fit, "report": report, "paper": paper}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
