@@ -45,7 +45,7 @@ class Log:
             row, role = min(faults, key=lambda fault: fault[0])
             held = ", ".join(repr(str(column.iloc[row])) for column in table.columns.values())
             raise table.error(row, role, f"the value is missing. Each row must be a step, and this one holds {held}")
-        if bad := first(abs(rewards) > 1e150):
+        if bad := first((rewards > 1e150) | (rewards < -1e150)):
             raise table.error(bad[0], "reward", f"{rewards[bad]} is too large")
         if END in state_names:
             raise ValueError(f"the state label {END!r} is reserved: leave next_state blank, and set terminated")
@@ -76,7 +76,9 @@ class Log:
 
     @property
     def pairs(self) -> np.ndarray:
-        return self.states * np.int64(self.shape[1]) + self.actions
+        pairs = self.states * np.int64(self.shape[1])
+        pairs += self.actions
+        return pairs
 
     def part(self, rows: np.ndarray) -> Self:
         columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in _COLUMNS}
@@ -112,12 +114,13 @@ class Log:
         tallies = np.zeros(support.shape, np.int64)
         tallies[support.mask] = counts
         positive = np.flatnonzero(self.rewards > 0)
+        logs = self.rewards[positive]
         return Experience(
             make_space(support, None, None, self.terminal, self.state_names, self.action_names),
             tallies,
             tallies.sum(-1),
             Moments.of(pairs, self.rewards, (S, A)),
-            Moments.of(pairs[positive], np.log(self.rewards[positive]), (S, A)),
+            Moments.of(pairs[positive], np.log(logs, out=logs), (S, A)),
             Observations(pairs.astype(np.int32), self.rewards, np.int64(len(self))),
         )
 
