@@ -1,5 +1,6 @@
 """Which transitions can happen, and the layout that stores only those."""
 
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -70,8 +71,8 @@ class Support:
     @classmethod
     def from_edges(cls, states: int, actions: int, edges: Any) -> Self:
         """From three equally long arrays: states, actions and next states. Repeats count once."""
-        cells = np.unique(np.ravel_multi_index(tuple(edges), (states, actions, states)))
-        row, target = np.divmod(cells, states)
+        cells = np.sort(np.ravel_multi_index(tuple(edges), (states, actions, states)))
+        row, target = np.divmod(cells[np.diff(cells, prepend=-1) > 0], states)
         slot = np.arange(len(row)) - np.searchsorted(row, row)
         width = int(slot.max(initial=0)) + 1
         successors = np.tile(np.arange(width, dtype=np.int32), (states * actions, 1))
@@ -128,5 +129,14 @@ class Support:
         """The slot of each transition, or -1 where it is outside the support."""
         if self.is_dense:
             return np.where(self.mask[states, actions, next_states], next_states, -1)
-        match = (self.successors[states, actions] == next_states[..., None]) & self.mask[states, actions]
-        return np.where(match.any(-1), match.argmax(-1), -1)
+        S, A, _ = self.shape
+        cells, slots = self._lookup
+        wanted = (states * np.int64(A) + actions) * S + next_states
+        place = cells.searchsorted(wanted)
+        return np.where(cells[place] == wanted, slots[place], -1)
+
+    @functools.cached_property
+    def _lookup(self) -> tuple[np.ndarray, np.ndarray]:
+        """The edges as ascending flat indices into `[S, A, S]`, and their slots, each with an entry past the end."""
+        (S, A, K), used = self.shape, np.flatnonzero(self.mask)
+        return np.append(used // K * S + self.successors.ravel()[used], S * A * S), np.append(used % K, -1)
