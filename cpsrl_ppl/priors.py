@@ -61,7 +61,8 @@ def like(
     """The default prior for learning `env`.
 
     It is told the states, actions, start, terminal states and the range of the mean rewards. A row's concentrations
-    sum to 1 by default. The prior on each reward is centred on the top of that range, and is as wide as the range.
+    sum to 1 by default. The prior on each reward is centred on the top of that range. Its scale is half the range,
+    the largest standard deviation that values within the range can have.
 
     Args:
         rewards: `"known"`, or one of the ways to learn them in `dirichlet`.
@@ -72,7 +73,7 @@ def like(
     space, means = env.space, env.mean_rewards
     support = space.support.narrowed((env.rows > 0) & space.playable[..., None]) if known_support else None
     successors = support.mask.sum(-1, keepdims=True).clip(1) if support else space.shape[0]
-    width = np.ptp(means[space.allowed]) or 1.0
+    width = np.ptp(means[space.allowed]) / 2 or 1.0
     return dirichlet(
         *space.shape,
         np.broadcast_to(1 / successors if concentration is None else concentration, (*space.shape, 1)),
