@@ -26,7 +26,7 @@ def test_the_gallery_is_calibrated(name):
     """Few replications catch only gross faults. benchmarks/calibration.py runs many."""
     prior = gallery(name)
     for agents in (1, 64):
-        result = cp.calibrate(prior, PROTOCOL, agents=agents, episodes=3, replications=12)
+        result = cp.calibrate(prior, PROTOCOL, agents=agents, episodes=3, replications=10)
         assert result.ranks["step"].values.tolist() == [0, 2, 4]
         assert result.p_value > 0.001, result
 

@@ -15,6 +15,7 @@ from .trust import predictive_checks, sampler_health, worst_pairs
 
 _NAMED = 4
 _DOUBT = 0.01
+_LOW_COVERAGE = 0.7
 _UNEXPECTED = {"transitions": "transitions", "mean reward": "mean rewards", "reward noise": "noise in the rewards"}
 
 
@@ -62,7 +63,8 @@ def _strategies(run: Run, first: str, size: int) -> Finding:
     for name, (gap, error) in run.differences().xs(size, level="agents").iterrows():
         doubt = "" if abs(gap) > 2 * error else ", which is within the noise"
         doubt = doubt if np.isfinite(error) else " in a single replication"
-        parts.append(f"{name} has {plus_minus(abs(gap), error)} {'more' if gap > 0 else 'less'}{doubt}")
+        amount = f"{plus_minus(abs(gap), error)} {'more' if gap > 0 else 'less'}{doubt}" if gap else "the same"
+        parts.append(f"{name} has {amount}")
     best = run.summary()["regret"].xs(size, level="agents").idxmin()
     answer = (
         f"With {counted(size, 'agent')}, {best} has the least regret per agent. Against {first} on the same true MDPs, "
@@ -122,6 +124,8 @@ def _trust(result: Result) -> Finding:
         answer += f" {'But its' if missed and sound else 'Its'} 90% intervals held the truth {shares}."
         if missed and result.settings["env"] != "drawn from the prior":
             answer += " Intervals need only be right on average over the prior, and this MDP is not typical of it."
+        if sound and not missed and covered.loc[shown, "coverage"].min() < _LOW_COVERAGE:
+            return Finding(question, "note", f"It takes more replications to tell. {answer}")
     if sound and not missed and result.inspection and predictive_checks(result)["flagged"].any():
         return Finding(question, "note", f"Only as far as its prior can be. {answer}")
     good = sound and not missed
