@@ -148,8 +148,7 @@ def received_worlds(rules: Rules, experience: Experience, epoch: Array, position
     posterior = rules.model.given(experience)
 
     def world(agent: Array) -> tuple[Array, Array]:
-        key = jax.random.fold_in(jax.random.fold_in(rules.key, epoch), agent)
-        drawn = rules.strategy.world(rules.view(posterior, positions[agent]), key).double()
+        drawn = rules.strategy.world(rules.view(posterior, positions[agent]), rules.key_of(epoch, agent)).double()
         return drawn.weights * drawn.scale[..., None], jnp.where(rules.model.space.playable, drawn.rewards, 0.0)
 
     return lax.map(world, jnp.arange(len(positions)))

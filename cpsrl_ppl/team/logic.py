@@ -18,7 +18,7 @@ from jax import lax
 
 from ..core.checks import ConvergenceError
 from ..core.experience import Experience
-from ..core.runtime import Array, block_width, for_blocks, over, put_block, pytree, static
+from ..core.runtime import Array, block_width, for_blocks, namespace, over, put_block, pytree, static
 from ..inference import population
 from ..inference.health import Health
 from ..inference.model import Conditioned, Model
@@ -54,9 +54,12 @@ class Rules:
     def view(self, posterior: Conditioned, position: Array) -> View:
         return View(posterior, position, self.protocol.restarts)
 
+    def key_of(self, epoch: Array, agent: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(self.key, epoch), agent)
+
     def plan_one(self, view: View, epoch: Array, agent: Array, fresh: Array) -> tuple[Array, Array, Any]:
         """One agent's policy `[stages, S]`, whether it can be trusted, and what the agent now remembers."""
-        key = jax.random.fold_in(jax.random.fold_in(self.key, epoch), agent)
+        key = self.key_of(epoch, agent)
         if view.memory is not None:
             remember, blank = self.strategy.remember, replace(view, memory=None)
             key, memory_key = jax.random.split(key)
@@ -107,19 +110,16 @@ class Team:
 
         state = (self.policies, self.memories, self.failed)
         policies, memories, failed = for_blocks(rules.planners, rules.width, plan_block, state)
+        earlier = self.earlier and self.experience
+        return replace(self.next_epoch(rules), policies=policies, memories=memories, earlier=earlier, failed=failed)
+
+    def next_epoch(self, rules: Rules) -> Self:
+        """The schedule's part of replanning."""
         visits = self.experience.visits
-        return replace(
-            self,
-            policies=policies,
-            memories=memories,
-            earlier=self.earlier and self.experience,
-            limits=jnp.maximum(jnp.ceil((rules.growth or 1) * visits).astype(visits.dtype), visits + 1),
-            epochs=self.epochs + 1,
-            length=jnp.zeros_like(self.length),
-            last_length=self.length,
-            due=jnp.array(False),
-            failed=failed,
-        )
+        xp = namespace(visits)
+        limits = xp.maximum(xp.ceil((rules.growth or 1) * visits).astype(np.int64), visits + 1)
+        epochs, length = self.epochs + 1, np.int64(0)
+        return replace(self, limits=limits, epochs=epochs, length=length, last_length=self.length, due=np.False_)
 
     def act(self, rules: Rules, agents: Array, states: Array, stage: Array) -> Array:
         return self.policies[0 if rules.strategy.shared else agents, stage, states].astype(int)
