@@ -62,12 +62,16 @@ def execute(options: argparse.Namespace) -> None:
     }
     names = list(protocols) if options.protocol == "both" else [options.protocol]
     work = _work_folder(options, [*(f"{name}.nc" for name in names), _PLOT])
-    folder = work.parent
     replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
 
+    def claimed(file: str) -> Path:
+        """The path of a result, which this command may write again if it is interrupted and carries on."""
+        (work / f"{file}.claimed").touch()
+        return work.parent / file
+
     runs = []
-    for name in names:
-        with _keeping(work):
+    with _keeping(work):
+        for name in names:
             run = simulate(
                 prior,
                 protocols[name],
@@ -82,19 +86,16 @@ def execute(options: argparse.Namespace) -> None:
                 resume=work / name,
                 cluster=options.cluster,
             )
-        run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
-        (work / f"{name}.nc.claimed").touch()
-        run.save(folder / f"{name}.nc")
-        print(describe(run))
-        runs.append(run)
+            run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
+            run.save(claimed(f"{name}.nc"))
+            print(describe(run))
+            runs.append(run)
 
-    from ..figures import regret_overview
+        from ..figures import regret_overview
 
-    (work / f"{_PLOT}.claimed").touch()
-    with replacing(folder / _PLOT) as scratch:
-        regret_overview(runs).savefig(scratch, format="png", dpi=150)
-    shutil.rmtree(work)
-    print(f"Saved in {folder}")
+        with replacing(claimed(_PLOT)) as scratch:
+            regret_overview(runs).savefig(scratch, format="png", dpi=150)
+    print(f"Saved in {work.parent}")
 
 
 def describe(run: Run) -> str:
@@ -122,12 +123,14 @@ def _work_folder(options: argparse.Namespace, files: list[str]) -> Path:
 
 @contextlib.contextmanager
 def _keeping(work: Path) -> Iterator[None]:
+    """Remove the folder of unfinished work once the block has finished it."""
     try:
         yield
     except KeyboardInterrupt:
         if work.exists():
             print(f"The work so far is kept in {work}: give the same command to carry on", file=sys.stderr)
         raise
+    shutil.rmtree(work)
 
 
 def _prior(options: argparse.Namespace, env: MDP | None) -> PriorFunction:

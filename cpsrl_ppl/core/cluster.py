@@ -83,7 +83,7 @@ def packed(value: Any) -> bytes:
         *sysconfig.get_paths().values(),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     ]
     installed = tuple(os.path.join(root, "") for root in roots if root != sysconfig.get_path("data"))
     with contextlib.ExitStack() as registered:

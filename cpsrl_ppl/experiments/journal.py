@@ -35,7 +35,7 @@ class Journal:
         self.outcomes: dict[Task, Outcome] = {}
         self._paused: dict[Task, int] = {}  # the steps played, by tasks that an earlier call left under way
         self._unwritten: list[Task] = []
-        self._lock, self._written = threading.Lock(), time.monotonic()
+        self._lock, self._written, self._closed = threading.Lock(), time.monotonic(), False
         if self.folder:
             self._open(self.folder)
 
@@ -65,7 +65,7 @@ class Journal:
             if isinstance(result, Outcome):
                 self.outcomes[task] = result
                 self._unwritten.append(task)
-            if time.monotonic() > self._written + _BATCH:
+            if self._closed or time.monotonic() > self._written + _BATCH:
                 self._write()
 
     def __enter__(self) -> Self:
@@ -73,6 +73,7 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
+            self._closed = True  # a thread that was not waited for may still bring an outcome
             self._write()
 
     def _write(self) -> None:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 from ..core.runtime import cores
 from .journal import Journal
@@ -37,10 +37,14 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
             stop.set()  # before this thread takes up another task
             raise
 
-    pool = ThreadPoolExecutor(cores())
+    pool, futures = ThreadPoolExecutor(cores()), []
     try:
-        for future in as_completed([pool.submit(play, task) for task in journal.remaining]):
+        for task in journal.remaining:
+            futures.append(pool.submit(play, task))
+        for future in as_completed(futures):
             future.result()
     finally:
         stop.set()
-        pool.shutdown(cancel_futures=True)
+        # A second Ctrl-C within `Thread.join` would make Python exit without that thread, and so without its work.
+        pool.shutdown(wait=False, cancel_futures=True)
+        wait([future for future in futures if not future.cancelled()])
