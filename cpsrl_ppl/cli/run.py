@@ -14,13 +14,15 @@ from ..core.mdp import MDP
 from ..experiments.run import Run
 from ..experiments.study import total_steps
 from ..experiments.sweep import simulate
+from ..figures import regret_overview
 from ..inference.tracing import PriorFunction
+from ..reporting import report
 from ..team.protocols import Continuing, Episodic, Protocol
 from ..team.strategies import NAMED
 from . import output
 from .sources import is_file, load_env, load_prior
 
-_PLOT = "regret.png"
+_PLOT, _REPORT = "regret.png", "report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +63,7 @@ def execute(options: argparse.Namespace) -> None:
         "continuing": total_steps(protocols["continuing"], None, options.steps),
     }
     names = list(protocols) if options.protocol == "both" else [options.protocol]
-    work = _work_folder(options, [*(f"{name}.nc" for name in names), _PLOT])
+    work = _work_folder(options, [*(f"{name}.nc" for name in names), _PLOT, _REPORT])
     replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
 
     def claimed(file: str) -> Path:
@@ -91,11 +93,10 @@ def execute(options: argparse.Namespace) -> None:
             print(describe(run))
             runs.append(run)
 
-        from ..figures import regret_overview
-
         with replacing(claimed(_PLOT)) as scratch:
             regret_overview(runs).savefig(scratch, format="png", dpi=150)
-    print(f"Saved in {work.parent}")
+        report(runs, claimed(_REPORT))
+    print(f"Saved in {work.parent}: open {_REPORT} there")
 
 
 def describe(run: Run) -> str:

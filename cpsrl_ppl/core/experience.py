@@ -13,7 +13,7 @@ from .runtime import Array, pytree, to_host, x64
 from .space import Space, make_space
 from .support import Support
 
-_CHUNK = 2**14
+_CHUNKS = 2**9, 2**14  # steps recorded at once: a few from live agents, or many
 
 
 @pytree
@@ -155,9 +155,10 @@ class Experience:
         steps = checked_steps(self.space, states, actions, rewards, next_states)
         size, kept = len(steps[0]), self.observations
         total = replace(self, observations=None)
-        for start in range(0, size, _CHUNK):
-            chunk = [np.resize(column[start : start + _CHUNK], _CHUNK) for column in steps]
-            total = _record(total, *chunk, np.arange(start, start + _CHUNK) < size)
+        width = _CHUNKS[size > _CHUNKS[0]]
+        for start in range(0, size, width):
+            chunk = [np.resize(column[start : start + width], width) for column in steps]
+            total = _record(total, *chunk, np.arange(start, start + width) < size)
         if kept:
             pairs = (steps[0] * self.space.shape[1] + steps[1]).astype(np.int32)
             kept = Observations(

@@ -104,7 +104,7 @@ class Fleet:
             team = replace(team, time=np.int64(self.time), length=self.time - team.time)
             if rules.protocol.restarts and team.earlier and rules.protocol.forgets(team.time, team.length):
                 self.renewed = team.epochs + 1
-            team = _begun(rules, team)
+            team = team.next_epoch(rules)
         needy = fresh | ((self.planned[agents] < team.epochs) & (rules.growth is not None))
         agents, fresh = agents[needy], fresh[needy]
         if not shared:
@@ -151,12 +151,6 @@ def chains_like(experience: Experience) -> Population:
 def _bare(experience: Experience) -> Experience:
     """Just the statistics of fixed size."""
     return replace(experience, space=None, observations=None)  # type: ignore[arg-type]
-
-
-def _begun(rules: Rules, team: Team) -> Team:
-    visits = team.experience.visits
-    limits = np.maximum(np.ceil((rules.growth or 1) * visits).astype(np.int64), visits + 1)
-    return replace(team, limits=limits, epochs=team.epochs + 1, length=np.int64(0), last_length=team.length, due=False)
 
 
 @jax.jit

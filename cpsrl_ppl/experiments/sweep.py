@@ -57,7 +57,7 @@ def simulate(
     protocol = checked_protocol(protocol)
     sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
     chosen = [strategy_of(each) for each in as_list("strategy", strategy)]
-    for name, values in (("agents", sizes), ("strategy", chosen)):
+    for name, values in (("agents", sizes), ("strategy", [each.label for each in chosen])):
         if len(set(values)) < len(values):
             raise ValueError(f"{name} lists the same entry twice")
     steps = total_steps(protocol, episodes, steps)
@@ -65,8 +65,7 @@ def simulate(
     stops = checkpoint_steps(protocol, steps, checkpoints)
 
     analysed = analyse(prior, inference)
-    names = [each.name for each in chosen]
-    strategies = {each.name if names.count(each.name) == 1 else repr(each): each.prepared(analysed) for each in chosen}
+    strategies = {each.label: each.prepared(analysed) for each in chosen}
     truth = None if env is None else fitted_to(analysed, env, protocol)
     inspected = inspected_count(analysed, len(stops) * len(sizes) * len(chosen), max(sizes) * steps)
     study = Study(analysed, protocol, truth, strategies, sizes, steps, replications, seed, stops, inspected)
