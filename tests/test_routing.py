@@ -144,3 +144,25 @@ def test_a_prior_is_still_a_model_for_numpyros_own_tools():
 
     draws = jax.jit(numpyro.infer.Predictive(prior, num_samples=2))(jax.random.key(0))
     np.testing.assert_array_equal(draws["ends"], np.broadcast_to([0, 0, 1], (2, 2, 3)))
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_numpy_constants_serve_both_our_float64_and_the_users_float32(ours_first):
+    tilt, known = np.array([0.1, 0.2, 0.3]), np.ones(PAIRS) / 3
+
+    def prior():
+        P = jax.nn.softmax(jnp.multiply(mean()[..., None], tilt) + tilt)
+        return cp.MDP(P, known, tilt / tilt.sum())
+
+    def ours():
+        rows = cp.fit(prior, cp.Experience.from_counts(np.zeros((3, 2, 3)))).sample(1).transitions
+        np.testing.assert_allclose(rows.sum(-1), 1, rtol=1e-14)
+
+    @jax.jit
+    def theirs(key):
+        return numpyro.handlers.seed(prior, key)().transitions
+
+    if ours_first:
+        ours()
+    assert theirs(jax.random.key(0)).dtype == np.float32
+    ours()

@@ -133,3 +133,14 @@ def test_seed_refuses_a_prior_that_needs_nuts():
 
     with pytest.raises(ValueError, match="needs a conjugate prior, and rate would go to NUTS"):
         cp.simulate(prior, cp.Episodic(2), agents=1, episodes=1, strategy="seed")
+
+
+def test_settings_that_equality_would_not_see_are_refused():
+    class Loose(cp.Strategy):
+        name = "loose"
+
+        def __init__(self, bonus):
+            self.bonus = bonus
+
+    with pytest.raises(TypeError, match="dataclass"):
+        cp.check_strategy(Loose(1.0))

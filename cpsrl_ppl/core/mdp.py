@@ -76,6 +76,8 @@ class MDP:
     def tree_unflatten(cls, _: None, parts: tuple[Any, ...]) -> Self:
         return cls.assemble(*parts)
 
+    # Arrays leave as views, `[...]`: JAX remembers by identity that a user's code took an array as float32.
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.rows.shape[:-3]
@@ -83,7 +85,7 @@ class MDP:
     @property
     def transitions(self) -> Array:
         """Dense probabilities `[..., S, A, S]`, in which terminal states loop to themselves."""
-        dense = self.support.expand(self.rows)
+        dense = self.support.expand(self.rows)[...]
         if not is_traced(self) and not self.terminal.any():
             return dense
         return namespace(self).where(self.terminal[:, None, None], np.eye(len(self.terminal))[:, None], dense)
@@ -93,7 +95,7 @@ class MDP:
         """The rewards in the form that they were given, dense where they are on transitions."""
         if isinstance(self.payoffs, Distribution):
             return self.payoffs.expand(self.rows.shape[:-1])
-        return self.support.expand(self.payoffs) if self.pays_on_transitions else self.payoffs
+        return (self.support.expand(self.payoffs) if self.pays_on_transitions else self.payoffs)[...]
 
     @property
     def pays_on_transitions(self) -> bool:
@@ -119,7 +121,7 @@ class MDP:
 
     @property
     def initial(self) -> Array:
-        return self.space.initial
+        return self.space.initial[...]
 
     @property
     def allowed(self) -> Array:

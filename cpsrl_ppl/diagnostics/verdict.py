@@ -79,6 +79,12 @@ def _learning(run: Run, strategy: str, size: int) -> Finding:
         return Finding(question, "note", "The run is too short to tell.")
     if max(abs(early), abs(late)) < 1e-9:
         return Finding(question, "note", "It has nothing to learn: it plays optimally from the start.")
+    if early <= 0:
+        answer = (
+            "Its early regret is negative, as happens when the start is better than the long run, so there is no "
+            f"fall to measure. In the last quarter, regret per agent and step is {number(late)}."
+        )
+        return Finding(question, "note", answer)
     rates = (
         f"With {counted(size, 'agent')}, regret per agent and step {'fell' if fell else 'went'} from {number(early)} "
         f"in the first tenth of the run to {number(late)} in its last quarter."

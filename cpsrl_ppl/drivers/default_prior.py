@@ -15,7 +15,7 @@ from ..inference.tracing import PriorFunction
 _LEAST_NOISE = 0.02  # of the range of the rewards
 
 
-class DefaultPrior:
+class AdaptivePrior:
     def __init__(self, observations: int, actions: int) -> None:
         require_memory(
             100.0 * min(observations + 1, 10**30) ** 2 * min(actions, 10**30),

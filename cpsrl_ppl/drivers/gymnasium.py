@@ -20,7 +20,7 @@ from ..team.protocols import Protocol, checked_protocol
 from ..team.strategies import Strategy
 from .arena import Arena, Episode, vectorised
 from .coordinator import Coordinator
-from .default_prior import DefaultPrior
+from .default_prior import AdaptivePrior
 from .discrete import Numbering
 
 _EPISODES = 200
@@ -96,7 +96,7 @@ def train(
         S, A = arena.observations.size, arena.actions.size
         default = None
         if prior is None:
-            prior = (default := DefaultPrior(S, A)).fitted(experience)
+            prior = (default := AdaptivePrior(S, A)).fitted(experience)
         team = Coordinator(prior, protocol, n, seed, strategy=strategy, experience=experience)
         if team.space.shape not in ((S, A), (S + 1, A)):
             raise ValueError(

@@ -51,12 +51,12 @@ def route(graph: Dependencies, *, force_nuts: bool) -> Routing:
             continue
         part = {name} if name == roles.get("rows") else exact - {roles.get("rows", "")}
         if shared := sorted(set().union(*(graph.parents("site", each) for each in part)) - exact):
-            reason = f"{family} given {', '.join(shared)}: integrated out for NUTS, then drawn exactly"
+            reason = f"{family} given {', '.join(shared)}"
             sites.append(SiteRoute(name, "collapsed", reason))
         elif name != roles.get("rows") and (shared := sorted(graph.parents("rewards") - exact)):
             sites.append(SiteRoute(name, "collapsed", f"{family} given {', '.join(shared)}, which set the noise"))
         else:
-            sites.append(SiteRoute(name, "conjugate", f"{family}, and used as it is for one pair each"))
+            sites.append(SiteRoute(name, "conjugate", f"{family}, used as it is"))
     return Routing(roles, sites)
 
 
@@ -115,4 +115,4 @@ def _obstacle(graph: Dependencies, name: str) -> str:
     parts = sorted({kind for kind, _ in readers})
     if len(parts) != 1:
         return "shared by the transitions and the rewards" if parts else "the MDP does not depend on it"
-    return f"transformed, shared between pairs or not conjugate on its way to the {parts[0]}"
+    return f"no exact form on its way to the {parts[0]}"

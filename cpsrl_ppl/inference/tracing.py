@@ -2,11 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
+from jax._src import dtypes
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
@@ -56,6 +60,16 @@ class _Recorder(Messenger):
         self.values[name] = msg["value"]
 
 
+def _own_constants() -> AbstractContextManager[Any]:
+    """Hand JAX a fresh view of each NumPy array that the prior uses.
+
+    JAX remembers an array's conversion by its identity, whatever the precision was. A constant that a user's
+    program has used in float32 would then break our trace in float64, and the other way round.
+    """
+    convert = dtypes.canonicalize_value
+    return mock.patch.object(dtypes, "canonicalize_value", lambda x: convert(x[...] if type(x) is np.ndarray else x))
+
+
 def trace(prior: PriorFunction, choose: Chooser) -> Trace:
     """Run the prior, under a JAX trace, taking each site's value from `choose(name, distribution)`.
 
@@ -63,7 +77,7 @@ def trace(prior: PriorFunction, choose: Chooser) -> Trace:
     checks are off, because they refuse the zero concentrations that declare impossible transitions.
     """
     seen = _Recorder(choose)
-    with _NUMPYRO, numpyro.validation_enabled(False), jax.ensure_compile_time_eval(), seen:
+    with _NUMPYRO, numpyro.validation_enabled(False), jax.ensure_compile_time_eval(), _own_constants(), seen:
         try:
             mdp = prior()
         except _ESCAPES as error:

@@ -42,7 +42,7 @@ def start_distribution(log: Log) -> np.ndarray:
     return starts / starts.sum() if starts.any() else np.full(S, 1 / S)
 
 
-class DefaultPrior(NamedTuple):
+class LogPrior(NamedTuple):
     """What the whole log shows of the MDP's structure. Beliefs come only from the part that is being fitted."""
 
     log: Log
@@ -52,7 +52,7 @@ class DefaultPrior(NamedTuple):
     fixed_rewards: np.ndarray | None  # [S, A, K], where the log shows no noise
 
     @classmethod
-    def of(cls, log: Log) -> "DefaultPrior":
+    def of(cls, log: Log) -> "LogPrior":
         S = log.shape[0]
         common = np.argsort(-np.bincount(log.next_states, minlength=S), kind="stable")[:_COMMON]
         seen = np.unique(log.states * np.int64(S) + log.next_states)

@@ -19,7 +19,7 @@ from ..inference.posterior import Posterior, fit
 from ..inference.prior import analyse
 from ..inference.tracing import PriorFunction
 from ..planning.planner import plan
-from .default_prior import DefaultPrior, with_evident_endings
+from .default_prior import LogPrior, with_evident_endings
 from .log import Log
 from .recommendation import Recommendation
 from .table import Names, Source
@@ -57,7 +57,7 @@ def recommend(
     steps, default = Log.read(log, columns, decimal, exact_labels), None
     if prior is None:
         steps = with_evident_endings(steps)
-        default = DefaultPrior.of(steps)
+        default = LogPrior.of(steps)
         prior, experience = default.for_part(steps), steps.experience()
     else:
         analysed = analyse(prior)
@@ -113,7 +113,7 @@ def _best_policy(mdp: MDP, criterion: dict[str, Any]) -> np.ndarray:
     return best.policy[0] if loss.max() <= _NEGLIGIBLE * np.ptp(mdp.mean_rewards[mdp.space.playable]) else best.policy
 
 
-def _of_chosen_actions(default: DefaultPrior, log: Log, policy: np.ndarray, seed: int) -> tuple[Posterior, np.ndarray]:
+def _of_chosen_actions(default: LogPrior, log: Log, policy: np.ndarray, seed: int) -> tuple[Posterior, np.ndarray]:
     """The posterior of the MDP that has only this policy's actions, numbered afresh in each state; and the policy."""
     states = np.arange(log.shape[0])
     used = np.zeros(log.shape, bool)
