@@ -24,7 +24,7 @@ def toolbox(rows, rewards):
 def main():
     rng = np.random.default_rng(0)
     table("S, A", "batch", "criterion", "first call, s", "ours", "peer", "its time", "ratio")
-    for S, A, count in [(20, 5, 1000), (100, 10, 100), (1000, 10, 4)]:
+    for S, A, count in [(20, 5, 1000), (100, 10, 100), (1000, 10, 8)]:
         rows, rewards = rng.dirichlet(np.ones(S), (count, S, A)), rng.random((count, S, A))
         rows = rng.multinomial(2**30, rows) / 2**30  # pymdptoolbox refuses sums that are off by rounding
         batch = cp.MDP(rows, rewards)
@@ -39,6 +39,8 @@ def main():
             theirs = seconds(lambda calls=calls: [call() for call in calls], 3)
             label = ", ".join(f"{key} {value}" for key, value in criterion.items()) or "average"
             row(f"{S}, {A}", count, label, cold, 1e3 * ours / count, name, 1e3 * theirs / count, theirs / ours)
+    one_pass = seconds(lambda: [each.reshape(-1, S) @ np.ones(S) for each in rows for _ in range(20)], 3) / (20 * count)
+    print(f"\nReading the largest MDP's {rows[0].nbytes / 1e6:.0f} MB once, by BLAS, takes {1e3 * one_pass:.2f} ms.")
 
 
 if __name__ == "__main__":

@@ -79,6 +79,21 @@ def test_discounted_values_equal_the_best_of_all_policies_at_any_scale(seed, dis
     np.testing.assert_allclose(found.values / scale, best, atol=1e-9 / (1 - discount))
 
 
+@pytest.mark.parametrize("concentration", [0.01, 1])
+def test_shortcuts_on_larger_mdps_agree_with_plain_iteration(concentration):
+    mdp = cp.envs.random_mdp(60, 4, concentration)
+    found, values, discounted = cp.plan(mdp, horizon=300), np.zeros(60), np.zeros(60)
+    for stage in reversed(range(300)):
+        q = mdp.rewards + mdp.transitions @ values
+        values, discounted = q.max(-1), (mdp.rewards + 0.8 * mdp.transitions @ discounted).max(-1)
+        np.testing.assert_array_equal(found.policy[stage], q.argmax(-1))
+    np.testing.assert_allclose(found.values, values, rtol=1e-13)
+    np.testing.assert_allclose(cp.plan(mdp, discount=0.8).values, discounted, rtol=1e-13)
+    average = cp.plan(mdp)
+    backup = (mdp.rewards + mdp.transitions @ average.bias).max(-1)
+    np.testing.assert_allclose(backup - average.bias, average.values, atol=1e-12)
+
+
 def test_river_swim():
     river = cp.envs.river_swim(6)
     assert cp.plan(river, horizon=20).value == pytest.approx(3.39726396, abs=1e-8)

@@ -73,7 +73,7 @@ def cores() -> int:
 def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """Apply a compiled, batched function on every core, to equal pieces small enough to stay in the shared cache."""
     count = len(arrays[0])
-    size = -(-count // min(count, max(1, arrays[0].nbytes // 2**21)))
+    size = -(-count // min(count, max(1, arrays[0].nbytes // 2**23)))
 
     @x64
     def piece(start: int) -> Any:

@@ -8,14 +8,26 @@ from .world import World
 
 
 def solve(world: World, horizon: int) -> tuple[Array, Array]:
-    """The optimal policy `[H, S]` and its first-stage values `[S]`."""
+    """The optimal policy `[H, S]` and its first-stage values `[S]`.
 
-    def stage(values: Array, _: None) -> tuple[Array, Array]:
-        q = world.action_values(values)
-        return q.max(-1), lax.argmax(q, 1, jnp.int32)
+    Once a stage adds the same amount to every state, up to rounding, each earlier one would add it again by the same
+    rule. So an MDP that mixes quickly costs a few stages, however long the horizon.
+    """
+    zeros = jnp.zeros_like(world.rewards[:, 0])
+    rounding, worth_watching = 8 * jnp.finfo(zeros.dtype).eps, world.weights.size > 2**10
 
-    values, policy = lax.scan(stage, jnp.zeros_like(world.rewards[:, 0]), length=horizon, reverse=True)
-    return policy, values
+    def stage(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        left, policy, later, _, _ = state
+        q = world.action_values(later)
+        values = q.max(-1)
+        rise = (values - later).mean()
+        steady = worth_watching and (abs(values - later - rise) <= rounding * abs(values)).all()
+        policy = lax.dynamic_update_index_in_dim(policy, lax.argmax(q, 1, jnp.int32), left - 1, 0)
+        return left - 1, policy, values, rise, steady
+
+    start = (jnp.int32(horizon), jnp.zeros((horizon, len(zeros)), jnp.int32), zeros, zeros[0], False)
+    left, policy, values, rise, _ = lax.while_loop(lambda state: (state[0] > 0) & ~state[4], stage, start)
+    return jnp.where(jnp.arange(horizon)[:, None] < left, policy[left], policy), values + left * rise
 
 
 def evaluate(world: World, policy: Array) -> Array:

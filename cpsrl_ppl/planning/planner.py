@@ -85,7 +85,8 @@ def _solve_each(
     horizon: int | None,
 ) -> tuple[Array, Array, Array | None, Array]:
     def solve(parts: tuple[Array, Array]) -> tuple[Array, Array, Array | None, Array]:
-        world = World(parts[0], None, successors, parts[1], terminal, None).double()
+        weights, means = lax.optimization_barrier(parts)  # or each reader would copy the MDP out of the batch
+        world = World(weights, None, successors, means, terminal, None).double()
         if horizon is not None:
             found = finite.solve(world, horizon) if policy is None else (policy, finite.evaluate(world, policy))
             return *found, None, jnp.array(True)

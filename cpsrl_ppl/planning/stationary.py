@@ -21,6 +21,7 @@ _MOST_WORK = 2e10  # edges swept before value iteration alone gives up
 _ROUNDING = 2.0**-47
 _SAME_GAIN = 2.0**-43  # gains closer than this, relative to the rewards behind them, count as equal
 _UNDAMPED_SWEEPS = 16
+_LOOK_AHEADS = 4
 
 
 class Solution(NamedTuple):
@@ -40,6 +41,12 @@ def solve(world: World, discount: Array | None = None) -> Solution:
 def value_iteration(world: World, discount: Array | None, sweeps: int) -> Solution:
     factor = 1.0 if discount is None else discount
     slack = world.tolerance if isinstance(world, ExtendedWorld) else 0
+    looks_ahead = world.weights.size > 2**13 and world.weights.shape[1] > 2 and not isinstance(world, ExtendedWorld)
+
+    def look_ahead(h: Array, policy: Array) -> Array:
+        """Sweeps under one policy cost 1/A as much. They only move the start, so the test of convergence stands."""
+        chain = world.following(policy)
+        return lax.fori_loop(0, 12, lambda _, h: (v := chain.action_values(factor * h)[:, 0]) - v.mean(), h)
 
     def sweep(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
         count, h, _ = state
@@ -51,7 +58,10 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
         gain, values = (middle, h) if discount is None else (0.0, h + middle / (1 - discount))
         step = jnp.where(count < _UNDAMPED_SWEEPS, 1, 0.75)  # damping lets periodic chains settle
         found = Solution(q.argmax(-1), jnp.full_like(h, gain), values, converged)
-        return count + 1, h + step * (change - middle), found
+        h += step * (change - middle)
+        if looks_ahead:
+            h = lax.cond((count < _LOOK_AHEADS) & ~converged, look_ahead, lambda h, _: h, h, found.policy)
+        return count + 1, h, found
 
     zeros = jnp.zeros_like(world.rewards[:, 0])
     start = Solution(zeros.astype(int), zeros, zeros, jnp.array(False))
