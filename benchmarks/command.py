@@ -8,20 +8,18 @@ import tempfile
 
 from timing import cold_and_warm, row, table
 
+GROUPS = [
+    ["--version"],
+    ["run --env river_swim", "report results/run-1/episodic.nc --overwrite"],
+    ["run --env FrozenLake-v1"],
+    ["paper"],
+]
+
 if __name__ == "__main__":
     table("command", "first time, s", "again, s")
-    for words in (
-        "--version",
-        "run --env river_swim",
-        "run --env FrozenLake-v1",
-        "report results/run-1/episodic.nc",
-        "paper",
-    ):
-        if words != "report results/run-1/episodic.nc":
-            folder = tempfile.TemporaryDirectory()
-        arguments = [sys.executable, "-m", "cpsrl_ppl", *words.split()]
-        environment = os.environ | {"XDG_CACHE_HOME": folder.name}
-        call = functools.partial(
-            subprocess.run, arguments, cwd=folder.name, env=environment, check=True, capture_output=True
-        )
-        row(f"`cpsrl {words}`", *cold_and_warm(call, 1))
+    for commands in GROUPS:
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"cwd": folder, "env": os.environ | {"XDG_CACHE_HOME": folder}, "capture_output": True}
+            for words in commands:
+                call = functools.partial(subprocess.run, [sys.executable, "-m", "cpsrl_ppl", *words.split()], **options)
+                row(f"`cpsrl {words}`", *cold_and_warm(functools.partial(call, check=True), 1))

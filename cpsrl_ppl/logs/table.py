@@ -86,7 +86,8 @@ def _of_text(path: Path, names: Names) -> Table:
         warnings.simplefilter("error", pd.errors.ParserWarning)
         try:
             frame = pd.read_csv(
-                file,
+                path if skip == 1 else file,  # pandas reads a path on every core, but miscounts titles with quotes
+                skiprows=int(skip == 1),
                 sep=separator,
                 names=range(len(header)),
                 index_col=False,
