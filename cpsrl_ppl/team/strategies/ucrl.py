@@ -52,7 +52,8 @@ class UCRL(Strategy):
         positions = prior_positions(model.latents, np.random.default_rng(0), 64) if model.latents else np.zeros((64, 0))
         means = np.asarray(_mean_rewards(model, root_key(0), positions))[:, model.space.playable]
         tail = 0 if isinstance(model.rewards, GivenRewards) else 0.01
-        return replace(self, reward_range=tuple(np.quantile(means, [tail, 1 - tail])))
+        low, high = np.quantile(means, [tail, 1 - tail])
+        return replace(self, reward_range=(low, high))
 
     def world(self, view: View, key: Array) -> ExtendedWorld:
         model, experience = view.posterior.model, view.experience
