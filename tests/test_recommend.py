@@ -106,7 +106,7 @@ def test_the_command_writes_everything_and_overwrites_nothing(tmp_path, capsys):
         ["worn", "'@mend", "1.0", "400"],
     ]
     assert (out / "probability_best.csv").read_text().startswith("state,-1,'@mend\n'=1+1,")
-    assert "mean_reward" in xr.load_datatree(out / "posterior.nc")["posterior"]
+    assert "mean_reward" in xr.load_dataset(out / "posterior.nc", group="posterior")
     assert "<html" in (out / "report.html").read_text(encoding="utf-8")
     assert main(arguments) == 1
     assert "--overwrite" in capsys.readouterr().err
