@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..core.files import replacing
+from ..experiments.storage import write_tree
 from ..logs import Recommendation, recommend
+from ..reporting import report
 from . import output
 from .sources import load_prior
 
@@ -58,10 +60,7 @@ def execute(options: argparse.Namespace) -> None:
         write_csv(table, folder / name)
     print(describe(advice), flush=True)
 
-    from ..reporting import report
-
-    with replacing(folder / _POSTERIOR) as scratch:
-        advice.posterior.to_datatree().to_netcdf(scratch, engine="h5netcdf")
+    write_tree(folder / _POSTERIOR, advice.posterior.to_datatree())
     report(advice.posterior, folder / _REPORT)
     print(f"Saved in {folder}")
 

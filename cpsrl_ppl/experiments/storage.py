@@ -27,13 +27,18 @@ def write(
     header = xr.Dataset(
         attrs={"format": "cpsrl run", "format_version": FORMAT_VERSION, "settings": json.dumps(settings)}
     )
-    groups = {"regret": data} | groups
+    write_tree(path, xr.DataTree.from_dict({"/": header, "regret": data} | groups))
+
+
+def write_tree(path: str | os.PathLike[str], tree: xr.DataTree) -> None:
+    """As netCDF, with the larger numeric arrays compressed."""
+    packed = {"zlib": True, "complevel": 1}
     encoding = {
-        f"/{name}": {key: {"zlib": True, "complevel": 1} for key, values in group.items() if values.size > 1000}
-        for name, group in groups.items()
+        group.path: {name: packed for name, x in group.data_vars.items() if x.size > 1000 and x.dtype.kind in "biuf"}
+        for group in tree.children.values()
     }
     with replacing(path) as scratch:
-        xr.DataTree.from_dict({"/": header} | groups).to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
+        tree.to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[xr.Dataset, dict[str, Any], dict[str, xr.Dataset]]:

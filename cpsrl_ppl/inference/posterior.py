@@ -70,7 +70,7 @@ class Posterior:
         """For ArviZ: the posterior, the prior, their predictions, the log likelihood and the sampler's statistics.
 
         Args:
-            draws: in 4 chains. By default 2,000, or as many as fit in about 250 MB.
+            draws: in 4 chains. By default 2,000, or as many as fit in about 250 MB, but at least 16.
             observations: the predictive and log likelihood groups hold this many transitions at most, chosen at
                 random, and as many rewards if they are learnt and were kept. The posterior rests on them all.
         """
