@@ -52,7 +52,7 @@ def interrupt_after(patch, stretches):
     """Play one step at a time on one thread, and press Ctrl-C after this many. Gives a list of the steps played."""
     played, advance, keep = [], Simulation.advance, Journal.keep
 
-    def one_step(self, until):
+    def one_step(self, until, cores):
         played.append(self.time)
         advance(self, self.time + 1)
 

@@ -85,7 +85,7 @@ def test_in_lockstep_it_gathers_the_same_experience_as_the_compiled_driver(prior
     world = cp.MDP(np.eye(S)[NEXT], PAY, np.eye(S)[0])
     chosen = {strategy: strategy_of(strategy).prepared(analysed)}
     study = Study(analysed, protocol, world, chosen, [n], steps, 1, 3, [steps], 1)
-    outcome = study.play(Task(strategy, n, 0), None, lambda _: True)
+    outcome = study.play(Task(strategy, n, 0), None, lambda _: 1)
 
     team, states = cp.Coordinator(prior, protocol, agents=n, seed=3, strategy=strategy), np.zeros(n, int)
     for _ in range(steps // H):

@@ -139,7 +139,7 @@ class Experience:
 
     def record(self, states: Array, actions: Array, slots: Array, rewards: Array, live: Array) -> Self:
         """Add the `live` ones of a batch of steps, unchecked and under `jax.jit`."""
-        pairs, one, A = (states, actions), live.astype(self.tallies.dtype), self.space.shape[1]
+        pairs, one, A = (states, actions), live.astype(self.tallies.dtype), self.visits.shape[1]
         return type(self)(
             self.space,
             self.tallies.at[states, actions, slots].add(one),
@@ -154,11 +154,11 @@ class Experience:
         """This experience plus these steps, which are checked first."""
         steps = checked_steps(self.space, states, actions, rewards, next_states)
         size, kept = len(steps[0]), self.observations
-        total = replace(self, observations=None)
+        total = replace(self, space=None, observations=None)  # type: ignore[arg-type]
         width = _CHUNKS[size > _CHUNKS[0]]
         for start in range(0, size, width):
-            chunk = [np.resize(column[start : start + width], width) for column in steps]
-            total = _record(total, *chunk, np.arange(start, start + width) < size)
+            chunk = np.arange(start, start + width)
+            total = _record(total, *(column.take(chunk, mode="clip") for column in steps), chunk < size)
         if kept:
             pairs = (steps[0] * self.space.shape[1] + steps[1]).astype(np.int32)
             kept = Observations(

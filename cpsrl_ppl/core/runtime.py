@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, dataclass_transform
 
@@ -15,13 +15,17 @@ from jax import lax
 type Array = Any  # NumPy on the host, JAX under a trace
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def x64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run with 64-bit types and full-precision products, leaving the caller's settings alone."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         # A CPU's default is already full precision, and asking for it there picks a kernel five times slower.
-        precision = None if jax.default_backend() == "cpu" else "highest"
+        precision = None if on_cpu() else "highest"
         with jax.enable_x64(True), jax.default_matmul_precision(precision):
             return function(*args, **kwargs)
 
@@ -70,36 +74,42 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def on_cores[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map in 64 bits on a thread for each core, since compiled code and NumPy release Python's lock."""
+    with ThreadPoolExecutor(cores()) as pool:
+        others = pool.map(x64(function), items[1:])
+        return [x64(function)(items[0]), *others]
+
+
 def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """Apply a compiled, batched function on every core, to equal pieces small enough to stay in the shared cache."""
     count = len(arrays[0])
     size = -(-count // min(count, max(1, arrays[0].nbytes // 2**23)))
 
-    @x64
     def piece(start: int) -> Any:
         overlap = max(start + size - count, 0)  # the last piece reaches back, to keep its size
         result = function(*(array[start - overlap :][:size] for array in arrays))
-        return jax.tree.map(lambda leaf: np.array(leaf)[overlap:], result)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[overlap:], result)
 
-    if size == count:
-        return piece(0)
-    with ThreadPoolExecutor(cores()) as pool:
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *pool.map(piece, range(0, count, size)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *on_cores(piece, range(0, count, size)))
 
 
-def block_width(cells: int) -> int:
-    """How many MDPs of this many cells to handle at once: a few on a CPU, to stay in cache; many elsewhere."""
+def block_width(cells: int, count: int) -> int:
+    """How many of `count` MDPs of this many cells to handle at once, as a power of 2.
+
+    A CPU takes a few, to stay in cache. A GPU takes all that fit in its memory.
+    """
     budget, widest = 2**10, 8
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         # A cell takes about 64 bytes while it is drawn, and each core feeds the device a run of its own.
-        budget, widest = jax.devices()[0].memory_stats()["bytes_limit"] // (128 * cores()), 2**10
+        budget, widest = jax.devices()[0].memory_stats()["bytes_limit"] // (128 * cores()), 2 * count - 1
     return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
 
 
-def for_blocks[T](count: Array, width: int, body: Callable[[Array, T], T], state: T) -> T:
-    """Fold `body(indices, state)` over 0..count in blocks. The last block may run past `count`."""
-    blocks = (count + width - 1) // width
-    return lax.fori_loop(0, blocks, lambda i, state: body(i * width + jnp.arange(width), state), state)
+def for_blocks[T](stop: Array, width: int, body: Callable[[Array, T], T], state: T, start: Array = 0) -> T:
+    """Fold `body(indices, state)` over start..stop in blocks. The last block may run past `stop`."""
+    blocks = (stop - start + width - 1) // width
+    return lax.fori_loop(0, blocks, lambda i, state: body(start + i * width + jnp.arange(width), state), state)
 
 
 def over(function: Callable[[Array], Any], indices: Array) -> Any:

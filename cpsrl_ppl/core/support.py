@@ -98,14 +98,17 @@ class Support:
         """`[..., S, A, K]` to `[..., S, A, S]`."""
         if self.is_dense:
             return values
-        xp = namespace(values, self)
-        dense = xp.zeros((*values.shape[:-1], self.shape[0]), values.dtype)
+        (S, A, _), xp, batch = self.shape, namespace(values, self), values.shape[:-3]
+        cells, dense = (
+            self.successors + S * xp.arange(S * A).reshape(S, A, 1),
+            xp.zeros((*batch, S * A * S), values.dtype),
+        )
         if xp is np:
-            s, a, k = np.nonzero(self.mask)
-            dense[..., s, a, self.successors[s, a, k]] = values[..., s, a, k]
-            return dense
-        s, a, _ = np.indices(self.shape, sparse=True)
-        return dense.at[..., s, a, self.successors].add(xp.where(self.mask, values, 0))
+            dense[..., cells[self.mask]] = values[..., self.mask]
+        else:
+            added = xp.where(self.mask, values, 0).reshape(*batch, -1)
+            dense = dense.at[..., cells.ravel()].add(added, mode="promise_in_bounds", wrap_negative_indices=False)
+        return dense.reshape(*batch, S, A, S)
 
     def adopt(self, other: "Support", values: np.ndarray) -> np.ndarray:
         """Move `[..., S, A, K]` from another support's layout to this one. What lies outside this one is dropped."""

@@ -62,8 +62,8 @@ class Coordinator:
         experience = Experience.empty(self.space) if experience is None else self._prior.accept(experience)
         if "observations" not in model.statistics:  # single rewards would grow without bound
             experience = replace(experience, observations=None)
-        key = root_key(self.seed, 1, 0)
-        self._rules = jax.device_put(Rules(model, self.agents, key, protocol, self.strategy.prepared(self._prior)))
+        key, prepared = root_key(self.seed, 1, 0), self.strategy.prepared(self._prior)
+        self._rules = jax.device_put(Rules.of(model, self.agents, key, protocol, prepared, self.agents))
         self._fleet = Fleet.start(self._rules, experience)
         self._everyone, self._ends = np.arange(self.agents), np.flatnonzero(self.space.terminal)
         self._reports: OrderedDict[int, None] = OrderedDict()

@@ -5,20 +5,24 @@ So no agent plans twice in one epoch, and its draw has the key (epoch, agent) th
 An agent plans only when it asks for an action, so nobody waits for one that is slow or gone.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..core.checks import require_memory
 from ..core.experience import Experience
-from ..core.runtime import Array, over, to_host, x64
+from ..core.runtime import Array, cores, for_blocks, on_cores, over, put_block, to_host, x64
 from ..inference.metric import Metric
 from ..inference.nuts import Chains
 from ..inference.population import Population
 from ..team.logic import Rules, Team, memory_shapes, refit
 from .pool import Pool
+
+_BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in
 
 
 @jax.tree_util.register_dataclass
@@ -41,8 +45,8 @@ class Fleet:
     @classmethod
     @x64
     def start(cls, rules: Rules, experience: Experience) -> Self:
-        agents, seen, (S, A) = int(rules.agents), rules.model.trimmed(experience), experience.space.shape
-        rows = (agents + rules.strategy.shared, rules.protocol.stages, S)
+        agents, seen = int(rules.agents), rules.model.trimmed(experience)
+        rows = (agents + rules.strategy.shared, rules.protocol.stages, experience.space.shape[0])
         memory = memory_shapes(rules, seen)
         kept = [] if memory is None else jax.tree.leaves((memory, _bare(seen)))
         require_memory(
@@ -50,7 +54,7 @@ class Fleet:
             f"a team of {agents:,} agents",
             "use fewer agents, shorten the horizon, or declare a support",
         )
-        team = replace(Team.start(rules, seen, agents), policies=np.zeros(rows, np.min_scalar_type(A)))
+        team = replace(Team.start(rules, seen, agents), policies=rules.no_policies(rows[0]))
         if team.earlier:
             earlier = jax.tree.map(lambda x: np.repeat(x[None], int(rules.planners), 0), _bare(seen))
             team = replace(team, earlier=earlier)
@@ -126,13 +130,22 @@ class Fleet:
             chains, spares, _ = refit(replace(rules, agents=count), replace(team, epochs=refits), chains)
             refits += 1
         kept = (team.memories, team.earlier)
-        experience, blocks = jax.device_put(team.experience), []
-        for block in np.resize(np.arange(count), (-(-count // rules.width), rules.width)):
-            own = jax.tree.map(lambda x, block=block: x[planners[block]], kept)
-            blocks.append(
-                _plan_block(rules, experience, team.epochs - 1, planners[block], fresh[block], spares[block], *own)
+        room = rules.width if team.earlier else max(rules.width, _BATCH)
+
+        def plan(batch: range) -> Any:
+            padded = np.arange(batch.start, batch.start + room).clip(max=batch[-1])
+            columns = (
+                planners[padded],
+                fresh[padded],
+                spares[padded],
+                *jax.tree.map(lambda x: x[planners[padded]], kept),
             )
-        policies, solved, memories = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *to_host(blocks))
+            made = _plan_batch(rules, team.experience, team.epochs - 1, len(batch), *columns)
+            return jax.tree.map(lambda column: column[: len(batch)], to_host(made))
+
+        shares = rules.shares(count, cores())
+        made = on_cores(lambda share: [plan(share[i : i + room]) for i in range(0, len(share), room)], shares)
+        policies, solved, memories = jax.tree.map(lambda *parts: np.concatenate(parts), *itertools.chain(*made))
         replace(team, failed=not solved.all()).check()
 
         team.policies[rows] = policies
@@ -154,7 +167,8 @@ def _bare(experience: Experience) -> Experience:
 
 
 @jax.jit
-def _plan_block(rules: Rules, experience: Experience, epoch: Array, *columns: Any) -> tuple[Array, Array, Any]:
+def _plan_batch(rules: Rules, experience: Experience, epoch: Array, count: Array, *columns: Any) -> Any:
+    """Policies, whether each can be trusted, and memories, for the first `count` rows of the columns."""
     posterior = rules.model.given(experience)
 
     def plan(i: Array) -> tuple[Array, Array, Any]:
@@ -163,4 +177,10 @@ def _plan_block(rules: Rules, experience: Experience, epoch: Array, *columns: An
         view = replace(rules.view(posterior, position), earlier=earlier, memory=memory)
         return rules.plan_one(view, epoch, agent, fresh)
 
-    return over(plan, np.arange(rules.width))
+    def plan_block(rows: Array, made: Any) -> Any:
+        return jax.tree.map(lambda old, new: put_block(old, rows, new), made, over(plan, rows))
+
+    room, memories = len(columns[0]), columns[3]
+    return for_blocks(
+        count, rules.width, plan_block, (jnp.zeros_like(rules.no_policies(room)), np.ones(room, bool), memories)
+    )

@@ -1,7 +1,7 @@
 """The compiled driver: a team plays in a true MDP, and its regret is accounted outside it."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
@@ -11,12 +11,12 @@ from jax import lax
 
 from ..core.checks import ConvergenceError
 from ..core.experience import Experience
-from ..core.runtime import Array, block_width, for_blocks, over, put_block
+from ..core.runtime import Array, block_width, for_blocks, on_cores, on_cpu, over, put_block, to_host
 from ..inference.health import Health
 from ..inference.population import Population
 from ..planning import finite
 from ..planning.planner import UNCONVERGED
-from ..team.logic import Rules, Team, refit
+from ..team.logic import LEAST_SHARE, Rules, Team, capacity_for, refit
 from .truth import Truth
 
 MOST_RECORDS = 1000
@@ -39,6 +39,14 @@ class State(NamedTuple):
     recorded: Array
 
 
+class Plans(NamedTuple):
+    """An epoch's plans, made outside the team loop."""
+
+    policies: Array  # [capacity, stages, S]
+    forgone: Array  # [capacity]: each policy's regret
+    failed: Array
+
+
 @dataclass
 class Simulation:
     """One team in one true MDP. Where it pauses changes nothing, since keys derive from the epoch and the step."""
@@ -48,19 +56,22 @@ class Simulation:
     key: Array
     times: np.ndarray  # the steps at which to record, at most MOST_RECORDS
     state: State
+    divisible: bool  # its agents plan outside the team loop, where several cores can share them
     chains: Population | None = None
     positions: np.ndarray | None = None  # the NUTS draws of this epoch, of which agent i has row i
     health: list[tuple[int, Health]] = field(default_factory=list)  # the step and outcome of each refit
 
     @classmethod
-    def start(cls, rules: Rules, truth: Truth, key: Array, times: np.ndarray, capacity: int, room: int) -> "Simulation":
-        """`capacity` bounds the agents, and `room` the rewards to keep, where the prior needs them kept."""
+    def start(cls, rules: Rules, truth: Truth, key: Array, times: np.ndarray, most: int) -> "Simulation":
+        """Teams of up to `most` agents share its compiled code."""
         if not truth.solved:
             raise ConvergenceError(f"the true MDP was not finite or {UNCONVERGED}")
-        team = Team.start(rules, rules.model.trimmed(Experience.empty(rules.model.space), room), capacity)
+        nothing = rules.model.trimmed(Experience.empty(rules.model.space), most * int(times[-1]))
+        team = Team.start(rules, nothing, capacity := capacity_for(most))
         tally = Tally(*np.zeros(4))
         state = State(team, np.zeros(capacity, np.int64), tally, np.zeros((MOST_RECORDS, len(tally))), np.int64(0))
-        return cls(rules, truth, key, times, state)
+        is_large = replace(rules, agents=most).planners * rules.cost >= 4 * LEAST_SHARE
+        return cls(rules, truth, key, times, state, is_large and on_cpu() and team.memories is None)
 
     @property
     def time(self) -> int:
@@ -70,30 +81,61 @@ class Simulation:
     def records(self) -> Tally:
         return Tally(*np.array(self.state.records)[: len(self.times)].T)
 
-    def advance(self, until: int) -> None:
-        """Play towards step `until`, for a fraction of a second or for one epoch if that takes longer."""
+    def advance(self, until: int, cores: int = 1) -> None:
+        """Play towards step `until`, for a fraction of a second or for one epoch if that takes longer.
+
+        The number of `cores` that it may use changes no result.
+        """
         rules, team = self.rules, self.state.team
         agents, model = int(rules.agents), rules.model
         positions = np.zeros((len(team.policies), model.dimension))
-        plans = max(1, 2**24 // (int(rules.planners) * model.space.support.mask.size))
-        if model.latents:
-            plans = int(team.due)
+        epochs = max(1, 2**24 // (int(rules.planners) * rules.cost))
+        if model.latents or self.divisible:
+            epochs = int(team.due)
         if model.latents and team.due:
             self.chains, self.positions, health = refit(rules, team, self.chains)
             self.health.append((self.time, health))
             positions = np.resize(self.positions, positions.shape)
+        plans = self._plans(positions, cores) if self.divisible else None
         until = min(until, self.time + max(1, 2**22 // max(agents, 16)))
-        times = np.resize(self.times, MOST_RECORDS)
-        self.state = _advance(rules, self.truth, self.key, times, self.state, positions, until, plans)
+        times = np.pad(self.times, (0, MOST_RECORDS - len(self.times)))
+        self.state = _advance(rules, self.truth, self.key, times, self.state, positions, plans, until, epochs)
         self.state.team.check()
+
+    def _plans(self, positions: np.ndarray, cores: int) -> Plans:
+        rules, team = self.rules, self.state.team
+        if not team.due:
+            return Plans(team.policies, np.zeros(len(team.policies)), team.failed)
+        shares = rules.shares(int(rules.planners), cores)
+        made = on_cores(
+            lambda share: to_host(_plan_share(rules, self.truth, team, positions, share.start, share.stop)), shares
+        )
+        policies = np.array(made[0].policies)
+        for share, part in zip(shares, made, strict=True):
+            policies[share] = part.policies[share]
+        return Plans(policies, sum(part.forgone for part in made), np.any([part.failed for part in made]))
+
+
+@jax.jit
+def _plan_share(rules: Rules, truth: Truth, team: Team, positions: Array, first: Array, last: Array) -> Plans:
+    team = team.replan(rules, positions, first, last)
+    return Plans(team.policies, _forgone(rules, truth, team.policies, first, last), team.failed)
 
 
 @jax.jit
 def _advance(
-    rules: Rules, truth: Truth, key: Array, times: Array, state: State, positions: Array, until: Array, plans: Array
+    rules: Rules,
+    truth: Truth,
+    key: Array,
+    times: Array,
+    state: State,
+    positions: Array,
+    plans: Plans | None,
+    until: Array,
+    epochs: Array,
 ) -> State:
-    """The team loop, for both protocols, up to step `until` or until it has replanned `plans` times."""
-    last_epoch = state.team.epochs + plans
+    """The team loop, for both protocols, up to step `until` or until it has replanned `epochs` times."""
+    last_epoch = state.team.epochs + epochs
 
     def can_go_on(state: State) -> Array:
         team = state.team
@@ -101,7 +143,7 @@ def _advance(
 
     def epoch(state: State) -> State:
         # A loop of at most one turn, because `cond` would copy the whole state.
-        state = lax.while_loop(lambda s: s.team.due, lambda s: _replan(rules, truth, key, s, positions), state)
+        state = lax.while_loop(lambda s: s.team.due, lambda s: _replan(rules, truth, key, s, positions, plans), state)
         step = functools.partial(_step, rules, truth, key, times)
         return lax.while_loop(lambda s: (s.team.time < until) & ~s.team.due, step, state)
 
@@ -113,12 +155,32 @@ def _values_policies(rules: Rules) -> bool:
     return rules.growth is None
 
 
-def _step_width() -> int:
-    return max(16, block_width(1))
+def _step_width(state: State) -> int:
+    return max(16, block_width(state.team.limits.size, len(state.states)))
 
 
-def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Array) -> State:
-    team, (_, A) = state.team.replan(rules, positions), truth.mdp.space.shape
+def _forgone(rules: Rules, truth: Truth, policies: Array, first: Array, last: Array) -> Array:
+    """The regret of the policies from `first` up to `last`, and zero for the others."""
+
+    def regret(agent: Array) -> Array:
+        return jnp.maximum(truth.best - truth.mdp.initial @ finite.evaluate(truth.world, policies[agent]), 0)
+
+    def judge(agents: Array, regrets: Array) -> Array:
+        return put_block(regrets, agents, jnp.where(agents < last, over(regret, agents), 0))
+
+    nothing = jnp.zeros(len(policies))
+    return for_blocks(last, rules.width, judge, nothing, first) if _values_policies(rules) else nothing
+
+
+def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Array, plans: Plans | None) -> State:
+    if plans:
+        team, forgone = (
+            replace(state.team.next_epoch(rules), policies=plans.policies, failed=plans.failed),
+            plans.forgone,
+        )
+    else:
+        team = state.team.replan(rules, positions, 0, rules.planners)
+        forgone = _forgone(rules, truth, team.policies, 0, rules.planners)
     fresh = rules.protocol.is_fresh(team.time)
     start_key = jax.random.fold_in(jax.random.fold_in(key, 0), team.time)
 
@@ -126,23 +188,18 @@ def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Arr
         uniforms = jax.random.uniform(jax.random.fold_in(start_key, agents[0]), agents.shape)
         return put_block(states, agents, truth.start_states(uniforms))
 
-    def forgone(agent: Array) -> Array:
-        return jnp.maximum(truth.best - truth.mdp.initial @ finite.evaluate(truth.world, team.policies[agent]), 0)
+    def vote(agents: Array, votes: Array) -> Array:
+        chosen = team.policies[agents, 0, :, None] == jnp.arange(votes.shape[1])
+        return votes + (chosen & (agents < rules.planners)[:, None, None]).sum(0)
 
-    def judge(agents: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        real = agents < rules.planners
-        regret = jnp.where(real, over(forgone, agents), 0).sum() if _values_policies(rules) else 0
-        votes = (team.policies[agents, 0, :, None] == jnp.arange(A)) & real[:, None, None]
-        return totals[0] + regret, totals[1] + votes.sum(0)
-
-    regret, votes = for_blocks(rules.planners, rules.width, judge, (0.0, jnp.zeros(truth.mdp.space.shape)))
+    votes = for_blocks(rules.planners, rules.width, vote, jnp.zeros(truth.mdp.space.shape))
     differing = (votes * (rules.planners - votes)).sum(-1) / jnp.maximum(rules.planners * (rules.planners - 1), 1)
     tally = state.tally._replace(
-        regret=state.tally.regret + regret / rules.planners,
+        regret=state.tally.regret + forgone.sum() / rules.planners,
         epochs=team.epochs.astype(float),
         diversity=differing.sum() / jnp.maximum((~rules.model.space.terminal).sum(), 1),
     )
-    states = for_blocks(jnp.where(fresh, rules.agents, 0), _step_width(), place, state.states)
+    states = for_blocks(jnp.where(fresh, rules.agents, 0), _step_width(state), place, state.states)
     return state._replace(team=team, states=states, tally=tally)
 
 
@@ -160,7 +217,7 @@ def _step(rules: Rules, truth: Truth, key: Array, times: Array, state: State) ->
         team = team.observe(rules, states, actions, slots, rewards, real & ~ended)
         return team, put_block(everyone, agents, after), totals
 
-    team, states, totals = for_blocks(rules.agents, _step_width(), play, (state.team, state.states, jnp.zeros(2)))
+    team, states, totals = for_blocks(rules.agents, _step_width(state), play, (state.team, state.states, jnp.zeros(2)))
     gaps, rewards = totals / rules.agents
     tally = state.tally._replace(
         regret=state.tally.regret + (0 if _values_policies(rules) else gaps),

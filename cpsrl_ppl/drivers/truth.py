@@ -1,6 +1,7 @@
 """The true MDP of a simulation: where it comes from, how it answers actions, and what each action forgoes."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,8 @@ from ..core.checks import first
 from ..core.experience import Experience, possible_slots
 from ..core.mdp import MDP
 from ..core.rewards import sample_at
-from ..core.runtime import Array, pytree, root_key, static, to_host
+from ..core.runtime import Array, is_traced, pytree, root_key, static, to_host
+from ..core.support import Support
 from ..inference import nuts, population
 from ..inference.model import Model
 from ..inference.prior import Prior
@@ -109,7 +111,7 @@ def _pay(mdp: MDP, key: Array, states: Array, actions: Array, slots: Array) -> A
 @pytree
 class Truth:
     mdp: MDP
-    world: World
+    world: World  # in which policies are valued
     cumulative: Array  # [S, A, K]: the rows' distribution functions
     starts: Array  # [S]: that of the start
     best: Array  # the optimal value of an episode, or the optimal gain
@@ -121,7 +123,8 @@ class Truth:
     @classmethod
     def of(cls, mdp: MDP, protocol: Protocol, steps: int, ends: np.ndarray) -> Self:
         """`ends` marks the terminal states that the agents know of."""
-        return _solved(mdp, protocol, steps, protocol.restarts and bool(ends.any()))
+        lists = None if is_traced(mdp) or protocol.restarts else _short_lists(mdp)
+        return _solved(mdp, lists, protocol, steps, protocol.restarts and bool(ends.any()))
 
     def start_states(self, uniforms: Array) -> Array:
         method = "compare_all" if len(self.starts) <= 64 else "scan"
@@ -138,9 +141,22 @@ class Truth:
         return slots, after, _pay(self.mdp, pay_key, states, actions, slots)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3))
-def _solved(mdp: MDP, protocol: Protocol, steps: Array, restarts: bool) -> Any:
+def _short_lists(mdp: MDP) -> Support | None:
+    """Lists that hold all of each dense row but float64's rounding, if they are much shorter than the rows."""
+    S = len(mdp.rows)
+    matters = mdp.rows > np.finfo(float).epsneg / S
+    slots = 3 ** math.ceil(math.log(matters.sum(-1).max(initial=1), 3))  # few sizes, as each one compiles
+    if not mdp.support.is_dense or max(3 * slots, 64) > S:
+        return None
+    successors = np.argsort(~matters, kind="stable")[..., :slots].astype(np.int32)
+    return Support(successors, np.ones(successors.shape, bool))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 4))
+def _solved(mdp: MDP, lists: Support | None, protocol: Protocol, steps: Array, restarts: bool) -> Any:
     world = World.of(mdp, restarts=protocol.restarts)
+    if lists:
+        world = replace(world, weights=lists.compress(world.weights), successors=lists.successors)
     if isinstance(protocol, Episodic):
 
         def stage(later: Array, _: None) -> tuple[Array, Array]:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import xarray as xr
 from jax import lax
 
 from ..core.mdp import MDP
-from ..core.runtime import Array, cores, x64
+from ..core.runtime import Array, on_cores
 from ..core.space import Space
 from ..drivers.truth import Truth
 from ..inference.marginals import DRAWS, Belief, sampled_sites
@@ -57,14 +56,12 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
     replications = min(study.inspected, study.replications, max(affordable, 1))
     axes = {"agents": study.agents, "replication": list(range(replications)), "step": study.checkpoints}
 
-    @x64
     def measure_run(task: Task) -> list[dict[str, tuple[float, ...]]]:
         outcome, rng = outcomes[task], np.random.default_rng([study.seed, 4, task.agents, task.replication])
         return [_measure_all(study, outcome, snapshot, affordable > 0, rng) for snapshot in outcome.snapshots]
 
     tasks = [Task(strategy, n, r) for n, r in itertools.product(study.agents, range(replications))]
-    with ThreadPoolExecutor(cores()) as pool:
-        found = [each for run in pool.map(measure_run, tasks) for each in run]
+    found = [each for run in on_cores(measure_run, tasks) for each in run]
     quantities = list(found[0])
     table = np.reshape([list(each.values()) for each in found], (*map(len, axes.values()), len(quantities), -1))
     variables = {name: ((*axes, "quantity"), table[..., i]) for i, name in enumerate((*Measure._fields, "seen"))}

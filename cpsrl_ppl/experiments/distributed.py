@@ -52,7 +52,7 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
 
 def _turn(shared: list[Any], task: Task, paused: bytes, seconds: float) -> bytes:
     """Bytes travel, because Ray would lend out arrays that are read-only and pin its store."""
-    return pickle.dumps(local.turn(_study(shared[0]), task, pickle.loads(paused), seconds, lambda _: True))
+    return pickle.dumps(local.turn(_study(shared[0]), task, pickle.loads(paused), seconds, lambda _: 1))
 
 
 @functools.lru_cache(maxsize=2)

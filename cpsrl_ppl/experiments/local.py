@@ -1,5 +1,6 @@
-"""Playing a study on this machine: one run on each core, since compiled code releases Python's lock."""
+"""Playing a study on this machine: a run on each core, and the idle cores shared among the last few runs."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -13,20 +14,20 @@ TURN = 30.0  # the seconds that a task plays before it is kept and goes on
 
 
 def turn(
-    study: Study, task: Task, paused: Paused | None, seconds: float, go_on: Callable[[int], bool]
+    study: Study, task: Task, paused: Paused | None, seconds: float, go_on: Callable[[int], int]
 ) -> Outcome | Paused:
     end = time.monotonic() + seconds
-    return study.play(task, paused, lambda steps: go_on(steps) and time.monotonic() < end)
+    return study.play(task, paused, lambda steps: go_on(steps) * (time.monotonic() < end))
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
     """`report` hears of each task's steps as they are played. An error or Ctrl-C pauses every task."""
-    stop = threading.Event()
+    stop, total = threading.Event(), len(study.tasks)
 
     def play(task: Task) -> None:
-        def go_on(steps: int) -> bool:
+        def go_on(steps: int) -> int:
             report(task, steps)
-            return not stop.is_set()
+            return 0 if stop.is_set() else math.ceil(cores() / (total - len(journal.outcomes)))
 
         try:
             result: Outcome | Paused | None = journal.paused(task)

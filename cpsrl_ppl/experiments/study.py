@@ -18,7 +18,7 @@ from ..drivers.truth import Drawn, Truth, draw_from
 from ..inference.health import Health
 from ..inference.population import Population
 from ..inference.prior import Prior
-from ..team.logic import Rules, capacity_for, memory_shapes
+from ..team.logic import Rules, memory_shapes
 from ..team.protocols import Episodic, Protocol
 from ..team.strategies import Strategy
 
@@ -92,26 +92,28 @@ class Study:
     def begin(self, task: Task) -> tuple[Simulation, Drawn | None]:
         drawn = None if self.env else draw_from(self.prior, self.seed, task.replication)
         truth = self._solve(drawn.mdp) if drawn else self._fixed_truth
-        key, most = root_key(self.seed, 2, task.replication), max(self.agents)
-        rules = jax.device_put(self._rules(task, truth.mdp))
-        return Simulation.start(rules, truth, key, self.times, capacity_for(most), most * self.steps), drawn
+        rules, key = jax.device_put(self._rules(task, truth.mdp)), root_key(self.seed, 2, task.replication)
+        return Simulation.start(rules, truth, key, self.times, max(self.agents)), drawn
 
     @x64
-    def play(self, task: Task, paused: Paused | None, go_on: Callable[[int], bool]) -> Outcome | Paused:
-        """Start a task or carry it on. `go_on` hears of each stretch of steps, and says whether to play another."""
+    def play(self, task: Task, paused: Paused | None, go_on: Callable[[int], int]) -> Outcome | Paused:
+        """Start a task or carry it on.
+
+        `go_on` hears of each stretch of steps, and says on how many cores to play the next. Zero pauses the task.
+        """
         simulation, drawn = self.begin(task)
-        inspected, snapshots, willing = task.replication < self.inspected, [], True
+        inspected, snapshots, granted = task.replication < self.inspected, [], 1
         if paused:
             state, chains, positions, health, taken = paused
             simulation = replace(simulation, state=state, chains=chains, positions=positions, health=list(health))
             snapshots += taken
         for stop in sorted({*(self.checkpoints if inspected else ()), self.steps})[len(snapshots) :]:
             while (time := simulation.time) < stop:
-                if not willing:
+                if not granted:
                     state = to_host(simulation.state)
                     return Paused(state, simulation.chains, simulation.positions, simulation.health, snapshots)
-                simulation.advance(stop)
-                willing = go_on(simulation.time - time)
+                simulation.advance(stop, granted)
+                granted = go_on(simulation.time - time)
             if inspected and stop in self.checkpoints:
                 experience = jax.tree.map(np.array, simulation.state.team.experience)
                 snapshots.append(Snapshot(stop, experience, simulation.positions))
@@ -140,7 +142,7 @@ class Study:
     def _rules(self, task: Task, truth: MDP | None) -> Rules:
         model = self.prior.model_within(truth) if truth else self.prior.model
         key = root_key(self.seed, 1, task.replication)
-        return Rules(model, np.int64(task.agents), key, self.protocol, self.strategies[task.strategy])
+        return Rules.of(model, task.agents, key, self.protocol, self.strategies[task.strategy], max(self.agents))
 
     def _solve(self, mdp: MDP) -> Truth:
         return Truth.of(mdp, self.protocol, self.steps, self.prior.space.terminal)

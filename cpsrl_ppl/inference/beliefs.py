@@ -14,7 +14,8 @@ from numpyro.distributions import Distribution
 
 from ..core.experience import Experience
 from ..core.runtime import Array, pytree, static
-from . import likelihood, variates
+from . import likelihood, sticks, variates
+from .sticks import Sticks
 
 
 @pytree
@@ -35,12 +36,15 @@ class GivenRows:
 class DirichletRows:
     concentration: Array
     parts: variates.Partition | None = None
+    lists: Sticks | None = None
     may_be_small: bool = static(default=True)  # some concentration may lie strictly between 0 and 1
     flat: bool = static(default=False)  # every prior concentration is 0 or 1
+    slots: int | None = static(default=None)  # in a list, if the prior suits stick-breaking
 
     def update(self, experience: Experience) -> Self:
         total = self.concentration + experience.tallies
-        return replace(self, concentration=total, parts=variates.partition(total) if self.flat else None)
+        lists = sticks.gather(self.concentration, experience.tallies, self.slots) if self.slots else None
+        return replace(self, concentration=total, parts=variates.partition(total) if self.flat else None, lists=lists)
 
     def log_evidence(self, experience: Experience) -> Array:
         def log_rising(start: Array, count: Array) -> Array:
@@ -54,6 +58,8 @@ class DirichletRows:
         """Rows that are not normalised."""
         if self.parts is not None:
             return variates.partitioned_gamma(key, self.parts, dtype)
+        if self.lists is not None and dtype == jnp.float32:
+            return sticks.draw_rows(key, self.lists)
         return variates.gamma(key, self.concentration, dtype, may_be_small=self.may_be_small, by_rows=True)
 
 

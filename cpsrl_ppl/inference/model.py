@@ -11,9 +11,11 @@ from ..core.experience import Experience
 from ..core.mdp import MDP
 from ..core.runtime import Array, pytree, static
 from ..core.space import Space
-from .beliefs import RewardBelief, RowBelief
+from . import sticks
+from .beliefs import DirichletRows, RewardBelief, RowBelief
 from .latents import Latents, Point
 from .likelihood import OBSERVATION_BLOCK
+from .sticks import Sticks
 
 
 @pytree
@@ -29,6 +31,11 @@ class Model:
     @property
     def dimension(self) -> int:
         return self.latents.size if self.latents else 0
+
+    @property
+    def slots(self) -> int | None:
+        """The length of the lists as which its rows can be drawn, if they can."""
+        return self.rows.slots if isinstance(self.rows, DirichletRows) else None
 
     def given(self, experience: Experience) -> "Conditioned":
         """Update what can be updated before any position is known."""
@@ -73,6 +80,18 @@ class Conditioned:
         rows_key, rewards_key = jax.random.split(key)
         payoffs, drawn = rewards.draw(rewards_key, dtype)
         return MDP.assemble(self.model.space, rows.draw(rows_key, dtype), payoffs), drawn
+
+    @property
+    def lists(self) -> Sticks | None:
+        return self.model.rows.lists if isinstance(self.model.rows, DirichletRows) else None
+
+    def draw_listed(self, key: Array, position: Array) -> MDP:
+        """The MDP that `draw` gives in float32, but with its rows left as lists. They must suffice."""
+        assert self.lists is not None
+        whole, _ = self.draw(key, position, np.float32)  # compiled code drops its rows, which nothing reads
+        support, rows = sticks.draw_lists(jax.random.split(key)[0], self.lists)
+        payoffs = support.compress(whole.payoffs) if whole.pays_on_transitions else whole.payoffs
+        return MDP.assemble(replace(whole.space, support=support), rows, payoffs)
 
     def draw_normalised(self, key: Array, position: Array) -> tuple[MDP, dict[str, Array]]:
         mdp, drawn = self.draw(key, position)

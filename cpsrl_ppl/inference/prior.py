@@ -17,7 +17,7 @@ from ..core.mdp import MDP
 from ..core.runtime import Array, is_traced, to_host, x64
 from ..core.space import Space
 from ..core.support import Support
-from . import likelihood
+from . import likelihood, sticks
 from .beliefs import DirichletRows, GivenRewards, GivenRows
 from .dependencies import Dependencies
 from .latents import Latents, beliefs_of, stand_in
@@ -182,7 +182,8 @@ def _tightened(space: Space, possible: np.ndarray, rows: Any, rewards: Any, on_t
     if isinstance(rows, DirichletRows):
         values = rows.concentration[possible]
         small, flat = bool((values < 1).any()), bool((values == 1).all())
-        rows = DirichletRows(new.adopt(old, rows.concentration), may_be_small=small, flat=flat)
+        concentration = new.adopt(old, rows.concentration)
+        rows = DirichletRows(concentration, may_be_small=small, flat=flat, slots=sticks.slots_for(concentration))
     else:
         rows = GivenRows(new.adopt(old, rows.rows))
     if on_transitions:

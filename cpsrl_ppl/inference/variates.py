@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..core.runtime import Array
+from ..core.runtime import Array, on_cpu
 
 _LANES = 16  # a repair pass redraws at most one entry in each group of this many
 _PASSES = 64  # only stops shapes that are not finite: a valid one is rejected under 5% of the time
@@ -32,7 +32,17 @@ def gamma(key: Array, shape: Array, dtype: Any, *, may_be_small: bool = True, by
             rows = exponent.reshape(shape.shape)
             exponent = _once(rows - rows.max(-1, keepdims=True)).ravel()
         draw *= _once(jnp.exp(exponent))
-    return _once(jnp.where(a > 0, jnp.maximum(draw, jnp.finfo(dtype).tiny ** 0.8), 0)).reshape(shape.shape)
+    return _once(jnp.where(a > 0, jnp.maximum(draw, least(dtype)), 0)).reshape(shape.shape)
+
+
+def least(dtype: Any) -> float:
+    """What stands in for a weight too small to hold, so that a possible transition stays possible."""
+    return jnp.finfo(dtype).tiny ** 0.8
+
+
+def integers(key: Array, shape: tuple[int, ...], stop: int) -> Array:
+    """From 0 up to `stop`, each with a chance within 2⁻³² of the others'."""
+    return (_bits(key, 0, math.prod(shape)).astype(jnp.uint64) * stop >> 32).astype(jnp.int32).reshape(shape)
 
 
 def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -76,7 +86,7 @@ def partitioned_gamma(key: Array, parts: Partition, dtype: Any) -> Array:
 
 def _chunk(size: int) -> int:
     """How many to draw at once: on a CPU, what fits the first-level cache."""
-    return min(size + -size % _LANES, 256) if jax.default_backend() == "cpu" else size
+    return min(size + -size % _LANES, 256) if on_cpu() else size
 
 
 def _bits(key: Array, block: Array | int, size: int) -> Array:

@@ -16,17 +16,20 @@ def solve(world: World, horizon: int) -> tuple[Array, Array]:
     zeros = jnp.zeros_like(world.rewards[:, 0])
     rounding, worth_watching = 8 * jnp.finfo(zeros.dtype).eps, world.weights.size > 2**10
 
-    def stage(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def stage(state: tuple[Array, ...], q: Array) -> tuple[Array, ...]:
         left, policy, later, _, _ = state
-        q = world.action_values(later)
         values = q.max(-1)
         rise = (values - later).mean()
-        steady = worth_watching and (abs(values - later - rise) <= rounding * abs(values)).all()
+        steady = (abs(values - later - rise) <= rounding * abs(values)).all() if worth_watching else jnp.array(False)
         policy = lax.dynamic_update_index_in_dim(policy, lax.argmax(q, 1, jnp.int32), left - 1, 0)
         return left - 1, policy, values, rise, steady
 
-    start = (jnp.int32(horizon), jnp.zeros((horizon, len(zeros)), jnp.int32), zeros, zeros[0], False)
-    left, policy, values, rise, _ = lax.while_loop(lambda state: (state[0] > 0) & ~state[4], stage, start)
+    end = (jnp.int32(horizon), jnp.zeros((horizon, len(zeros)), jnp.int32), zeros, zeros[0], False)
+    left, policy, values, rise, _ = lax.while_loop(
+        lambda state: (state[0] > 0) & ~state[4],
+        lambda state: stage(state, world.action_values(state[2])),
+        stage(end, world.rewards),  # the last stage need not read the rows
+    )
     return jnp.where(jnp.arange(horizon)[:, None] < left, policy[left], policy), values + left * rise
 
 

@@ -50,7 +50,7 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
 
     def sweep(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
         count, h, _ = state
-        q = world.action_values(factor * h)
+        q = lax.cond(looks_ahead and count == 0, lambda: world.rewards, lambda: world.action_values(factor * h))
         best = q.max(-1)
         change = best - h
         low, high = change.min(), change.max()

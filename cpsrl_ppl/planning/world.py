@@ -20,7 +20,7 @@ class World:
 
     @classmethod
     def of(cls, mdp: MDP, *, restarts: bool = False) -> Self:
-        total = mdp.rows.sum(-1)
+        total = _row_sums(mdp.rows)
         return cls(
             mdp.rows,
             jnp.where(total > 0, 1 / total, 0),
@@ -37,10 +37,9 @@ class World:
 
     def moved(self, values: Array) -> Array:
         """The same as if no state were terminal."""
-        S, A, K = self.weights.shape
         if self.successors is None:
-            return (self.weights.reshape(S * A, K) @ values).reshape(S, A) * self.scale
-        return (self.weights * values[self.successors]).sum(-1) * self.scale
+            return _product(self.weights, values) * self.scale
+        return _row_sums(self.weights * values[self.successors]) * self.scale
 
     def action_values(self, values: Array) -> Array:
         """The Bellman backup before its maximum, `[S, A]`."""
@@ -76,7 +75,7 @@ class World:
     def double(self) -> Self:
         """The same world in float64, with rows that sum to 1 at that precision."""
         weights = self.weights.astype(float)
-        total = weights.sum(-1)
+        total = _row_sums(weights)
         return replace(self, weights=weights, scale=jnp.where(total > 0, 1 / total, 0))
 
     def single(self) -> Self:
@@ -88,3 +87,12 @@ class World:
         rewards = (self.rewards - shift) / jnp.where(size > 0, size, 1)
         weights, scale, rewards = (x.astype(jnp.float32) for x in (self.weights, self.scale, rewards))
         return replace(self, weights=weights, scale=scale, rewards=rewards)
+
+
+def _product(rows: Array, vector: Array) -> Array:
+    return (rows.reshape(-1, len(vector)) @ vector).reshape(rows.shape[:-1])
+
+
+def _row_sums(rows: Array) -> Array:
+    """As a product, which on a CPU is twice as fast as a sum over a short axis."""
+    return _product(rows, jnp.ones(rows.shape[-1], rows.dtype))

@@ -1,7 +1,7 @@
 """One team's state, and the pure steps that every driver takes it through.
 
     while running:
-        if team.due: team = team.replan(rules, positions)
+        if team.due: team = team.replan(rules, positions, 0, rules.planners)
         actions = team.act(rules, agents, states, stage)
         team = team.observe(...).tick(rules)
 
@@ -24,8 +24,12 @@ from ..inference.health import Health
 from ..inference.model import Conditioned, Model
 from ..inference.population import Population
 from ..planning.planner import UNCONVERGED
+from ..planning.stationary import EXACT_STATES
 from .protocols import Protocol
 from .strategies import Strategy, View
+
+LEAST_SHARE = 2**18  # in `Rules.cost`: a few milliseconds, which repay handing them to another core
+_SLOT_COST = 4  # in planning, a slot of a list costs as much as this many cells of a dense row
 
 
 @pytree
@@ -37,6 +41,13 @@ class Rules:
     key: Array
     protocol: Protocol = static()
     strategy: Strategy = static()
+    width: int = static()  # how many agents plan at once
+
+    @classmethod
+    def of(cls, model: Model, agents: int, key: Array, protocol: Protocol, strategy: Strategy, most: int) -> Self:
+        """Teams of up to `most` agents share compiled code."""
+        width = block_width(model.space.support.mask.size, 1 if strategy.shared else most)
+        return cls(model, np.int64(agents), key, protocol, strategy, width)
 
     @property
     def planners(self) -> Array:
@@ -47,9 +58,27 @@ class Rules:
         return self.strategy.growth or self.protocol.growth
 
     @property
-    def width(self) -> int:
-        """How many agents plan at once."""
-        return block_width(self.model.space.support.mask.size)
+    def plans_on_lists(self) -> bool:
+        """Whether that beats dense rows. The stationary planner solves lists exactly only up to some size."""
+        S, slots = self.model.space.shape[0], self.model.slots
+        is_solvable = S <= EXACT_STATES or not self.protocol.restarts
+        return bool(slots and _SLOT_COST * slots < S and is_solvable and self.strategy.any_layout)
+
+    @property
+    def cost(self) -> int:
+        """Roughly, of one agent's plan, in cells of a dense row."""
+        S, A, K = self.model.space.support.shape
+        return 256 + S * A * (_SLOT_COST * (self.model.slots or 0) if self.plans_on_lists else K)
+
+    def shares(self, planners: int, cores: int) -> list[range]:
+        """Divide the planners among as many of these cores as they are worth, in whole blocks."""
+        parts = min(max(planners * self.cost // LEAST_SHARE, 1), cores)
+        size = -(-planners // (parts * self.width)) * self.width
+        return [range(first, min(first + size, planners)) for first in range(0, planners, size)]
+
+    def no_policies(self, count: int) -> np.ndarray:
+        S, A = self.model.space.shape
+        return np.zeros((count, self.protocol.stages, S), np.min_scalar_type(A))
 
     def view(self, posterior: Conditioned, position: Array) -> View:
         return View(posterior, position, self.protocol.restarts)
@@ -65,7 +94,14 @@ class Rules:
             key, memory_key = jax.random.split(key)
             memory = lax.cond(fresh, lambda: remember(blank, memory_key), lambda: remember(view, memory_key))
             view = replace(view, memory=memory)
-        policy, solved = self.protocol.solve(self.strategy.world(view, key))
+
+        def solve(listed: bool) -> tuple[Array, Array]:
+            return self.protocol.solve(self.strategy.world(replace(view, listed=listed), key))
+
+        if self.plans_on_lists and (lists := view.posterior.lists):
+            policy, solved = lax.cond(lists.suffice, lambda: solve(True), lambda: solve(False))
+        else:
+            policy, solved = solve(False)
         return policy % self.model.space.shape[1], solved, view.memory
 
 
@@ -86,16 +122,17 @@ class Team:
     @classmethod
     def start(cls, rules: Rules, experience: Experience, capacity: int) -> Self:
         """A team of up to `capacity` agents, from `capacity_for`, that has yet to plan."""
-        S, A = rules.model.space.shape
         rows = rules.width if rules.strategy.shared else capacity
         memories = jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), memory_shapes(rules, experience))
-        policies = np.zeros((rows, rules.protocol.stages, S), np.min_scalar_type(A))
         earlier, zero = None if memories is None else experience, np.int64(0)
-        limits = np.zeros((S, A), np.int64)
+        policies, limits = rules.no_policies(rows), np.zeros(rules.model.space.shape, np.int64)
         return cls(experience, policies, memories, earlier, limits, zero, zero, zero, zero, np.True_, np.False_)
 
-    def replan(self, rules: Rules, positions: Array) -> Self:
-        """Begin an epoch. `positions[agent]` comes from `refit`, and is empty on the conjugate route."""
+    def replan(self, rules: Rules, positions: Array, first: Array, last: Array) -> Self:
+        """Begin an epoch, with new plans for the agents from `first`, the start of a block, up to `last`.
+
+        `positions[agent]` comes from `refit`, and is empty on the conjugate route.
+        """
         posterior, fresh = rules.model.given(self.experience), rules.protocol.forgets(self.time, self.length)
 
         def plan_block(agents: Array, state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
@@ -106,10 +143,10 @@ class Team:
 
             policies, solved, memories = over(plan, agents)
             stored = jax.tree.map(lambda old, new: put_block(old, agents, new), state[:2], (policies, memories))
-            return *stored, state[2] | (~solved & (agents < rules.planners)).any()
+            return *stored, state[2] | (~solved & (agents < last)).any()
 
         state = (self.policies, self.memories, self.failed)
-        policies, memories, failed = for_blocks(rules.planners, rules.width, plan_block, state)
+        policies, memories, failed = for_blocks(last, rules.width, plan_block, state, first)
         earlier = self.earlier and self.experience
         return replace(self.next_epoch(rules), policies=policies, memories=memories, earlier=earlier, failed=failed)
 
@@ -147,7 +184,7 @@ class Team:
 
 def capacity_for(agents: int) -> int:
     """Room for whole blocks of this many agents, in coarse steps so that team sizes share compilations."""
-    unit = max(128, block_width(1), 1 << max(agents.bit_length() - 3, 0))
+    unit = max(128, block_width(1, agents), 1 << max(agents.bit_length() - 3, 0))
     return -(-agents // unit) * unit
 
 

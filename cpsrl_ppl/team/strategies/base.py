@@ -22,6 +22,7 @@ class View:
     restarts: bool
     earlier: Experience | None = None  # at the last plan, for strategies with memory
     memory: Any = None
+    listed: bool = False  # a sample has lists of successors of its own, not the prior's layout
 
     @property
     def experience(self) -> Experience:
@@ -34,6 +35,8 @@ class View:
 
     def sample(self, key: Array) -> World:
         """A world drawn from the posterior."""
+        if self.listed:
+            return self.world_of(self.posterior.draw_listed(key, self.position))
         return self.world_of(self.posterior.draw(key, self.position, jnp.float32)[0])
 
     def world_of(self, mdp: MDP) -> World:
@@ -46,9 +49,8 @@ class Strategy:
 
     name: ClassVar[str]
     shared: ClassVar[bool] = False  # one agent plans for all
-    growth: ClassVar[Any] = (
-        None  # or a number: replan, within an episode too, when a pooled count has grown by this factor
-    )
+    growth: ClassVar[Any] = None  # or a number: replan, within an episode too, when a count has grown by this factor
+    any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may come as lists
 
     @property
     def label(self) -> str:
@@ -74,6 +76,7 @@ class Thompson(Strategy):
     """Each agent plans in its own draw from the posterior."""
 
     name = "thompson"
+    any_layout = True
 
     def world(self, view: View, key: Array) -> World:
         return view.sample(key)
