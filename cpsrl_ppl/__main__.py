@@ -1,10 +1,11 @@
-"""The `cpsrl` process. It is not a user's program, so it may set JAX's global options."""
+"""The `cpsrl` process. It is not a user's program, so it may change global settings."""
 
 import os
 import sys
 from pathlib import Path
 
 import jax
+from numpyro.distributions import Distribution
 
 from .cli import main
 
@@ -15,7 +16,14 @@ def run() -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cpsrl-ppl")
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _order_distribution_fields()
     sys.exit(main())
+
+
+def _order_distribution_fields() -> None:
+    """NumPyro takes a distribution's arrays from a set, so each process would order them anew and miss the cache."""
+    fields = vars(Distribution)["gather_pytree_data_fields"].__func__
+    Distribution.gather_pytree_data_fields = classmethod(lambda cls: tuple(sorted(fields(cls))))  # type: ignore
 
 
 if __name__ == "__main__":

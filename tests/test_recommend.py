@@ -13,7 +13,6 @@ import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
 from cpsrl_ppl.logs.default_prior import start_distribution
 from cpsrl_ppl.logs.log import Log
-from cpsrl_ppl.logs.worlds import total_rewards
 
 
 def frame(rows):
@@ -78,13 +77,6 @@ def test_rewards_that_the_next_state_decides_stay_tied_to_it():
     advice = cp.recommend(frame([("s", "a", 0, "s")] * 50 + [("s", "a", 1, "done")] * 50))
     assert advice.horizon == 20
     assert advice.interval == pytest.approx((1, 1), abs=0.02)  # learnt apart, they would give ±0.2
-
-
-def test_the_sparse_valuation_agrees_with_the_planner():
-    rng = np.random.default_rng(0)
-    mdps = cp.MDP(rng.dirichlet(np.full(6, 0.05), (4, 6, 3)), rng.normal(size=(4, 6, 3)), terminal=np.arange(6) == 2)
-    policy = rng.integers(3, size=(40, 6))
-    assert total_rewards(mdps, policy, 40) == pytest.approx(cp.plan(mdps, horizon=40, policy=policy).value, abs=1e-6)
 
 
 def test_starts_are_found_in_any_order_of_rows():

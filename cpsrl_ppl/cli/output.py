@@ -1,9 +1,11 @@
-"""Where a command writes."""
+"""Where commands write, and the lines that they all print."""
 
 import argparse
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
+
+from ..experiments.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,3 +23,10 @@ def folder_for(options: argparse.Namespace, files: Iterable[str]) -> Path:
     if not options.overwrite and (taken := [name for name in files if (options.out / name).exists()]):
         raise FileExistsError(f"{options.out / taken[0]} exists: choose another --out, or add --overwrite")
     return options.out
+
+
+def slope_lines(run: Run) -> list[str]:
+    return [
+        f"slope of log regret on log n, {strategy}, {span}: {slope:.2f} ± {error:.2f}"
+        for (strategy, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows()
+    ]

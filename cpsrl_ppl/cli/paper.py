@@ -30,9 +30,7 @@ def execute(options: argparse.Namespace) -> None:
         table = beside_authors(EXPERIMENTS[name], run)
         print(f"Figure {numbers[name]}, {name}: regret per agent and step, over {run.settings['replications']} MDPs")
         print(table.to_string(float_format="{:.4g}".format, na_rep="-"))
-        for (_, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows():
-            print(f"slope of log regret on log n, {span}: {slope:.2f} ± {error:.2f}")
-        print()
+        print(*output.slope_lines(run), "", sep="\n")
         run.save(folder / saved)
         with replacing(folder / numbers_file) as scratch:
             table.to_csv(scratch)

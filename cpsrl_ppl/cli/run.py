@@ -6,6 +6,7 @@ import hashlib
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import envs, priors
@@ -71,8 +72,8 @@ def execute(options: argparse.Namespace) -> None:
         (work / f"{file}.claimed").touch()
         return work.parent / file
 
-    runs = []
-    with _keeping(work):
+    runs, saves = [], []
+    with _keeping(work), ThreadPoolExecutor(1) as background:
         for name in names:
             run = simulate(
                 prior,
@@ -89,22 +90,22 @@ def execute(options: argparse.Namespace) -> None:
                 cluster=options.cluster,
             )
             run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
-            run.save(claimed(f"{name}.nc"))
+            saves.append(background.submit(run.save, claimed(f"{name}.nc")))  # while the next run compiles
             print(describe(run))
             runs.append(run)
 
         with replacing(claimed(_PLOT)) as scratch:
             regret_overview(runs).savefig(scratch, format="png", dpi=150)
+        for save in saves:
+            save.result()
         report(runs, claimed(_REPORT))
     print(f"Saved in {work.parent}: open {_REPORT} there")
 
 
 def describe(run: Run) -> str:
     title = "{protocol}: regret per agent after {steps:,} steps, over {replications} replications ({route} route)"
-    lines = [title.format(**run.settings), run.summary().to_string(float_format="{:.4g}".format)]
-    for (strategy, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows():
-        lines.append(f"slope of log regret on log n, {strategy}, {span}: {slope:.2f} ± {error:.2f}")
-    return "\n".join(lines) + "\n"
+    table = run.summary().to_string(float_format="{:.4g}".format)
+    return "\n".join([title.format(**run.settings), table, *output.slope_lines(run), ""])
 
 
 def _work_folder(options: argparse.Namespace, files: list[str]) -> Path:

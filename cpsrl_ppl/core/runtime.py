@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,10 +57,14 @@ def to_host[T](tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """On a 64-byte boundary, where compiled code on a CPU reads an array in place."""
+    room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, room.data, -room.ctypes.data % 64)
+
+
 def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """A copy on a 64-byte boundary, which compiled code on a CPU reads in place."""
-    room = np.empty(array.nbytes + 64, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room.data, -room.ctypes.data % 64)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 
@@ -79,6 +84,10 @@ def on_cores[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     with ThreadPoolExecutor(cores()) as pool:
         others = pool.map(x64(function), items[1:])
         return [x64(function)(items[0]), *others]
+
+
+def at_once(*jobs: Callable[[], Any]) -> list[Any]:
+    return on_cores(lambda job: job(), jobs)
 
 
 def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:

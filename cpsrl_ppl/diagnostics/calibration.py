@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
 from jax import lax
-from scipy import stats
 from scipy.special import rel_entr
 from tqdm import tqdm
 
@@ -48,12 +48,12 @@ class Calibration:
         A spread above 1 means that the agents are overconfident.
         """
         ranks, count = self.ranks.values, self.ranks.sizes["replication"]
-        scores = stats.norm.ppf(ranks)
+        scores = scipy.stats.norm.ppf(ranks)
         shift, squares = scores.mean(0), (scores**2).sum(0)
         tests = [
-            2 * stats.norm.sf(abs(shift) * np.sqrt(count)),
-            2 * np.minimum(stats.chi2.cdf(squares, count), stats.chi2.sf(squares, count)),
-            stats.kstest(ranks, "uniform", axis=0).pvalue,
+            2 * scipy.stats.norm.sf(abs(shift) * np.sqrt(count)),
+            2 * np.minimum(scipy.stats.chi2.cdf(squares, count), scipy.stats.chi2.sf(squares, count)),
+            scipy.stats.kstest(ranks, "uniform", axis=0).pvalue,
         ]
         p_value = np.minimum(len(tests) * np.min(tests, 0), 1)
         columns = {"shift": shift, "spread": np.sqrt(squares / count), "p_value": p_value}

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import stats
 
 from ..experiments.contraction import COVERAGE, UNVISITED
 from ..experiments.run import Run
@@ -47,7 +47,7 @@ def coverage(run: Run) -> pd.DataFrame:
     shares = contraction(run)["coverage"].to_series().groupby(["quantity", "replication"], sort=False).mean()
     table = shares.groupby("quantity", sort=False).agg(coverage="mean", se="sem", replications="count")
     table = table[table["replications"] > 0]
-    least = stats.binom.ppf(_FALSE_ALARM, table["replications"], COVERAGE) - 1
+    least = scipy.stats.binom.ppf(_FALSE_ALARM, table["replications"], COVERAGE) - 1
     return table.assign(flagged=table["coverage"] <= least / table["replications"])
 
 

@@ -1,7 +1,7 @@
 """The sampler's health, the predictive checks, and calibration."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from .. import diagnostics
 from ..diagnostics.calibration import FALSE_ALARM
@@ -49,7 +49,7 @@ def calibration(result: diagnostics.Calibration, ax: Axes = None) -> Figure:
     """For each step and quantity, how far the ranks' distribution is from uniform. All should stay in the band."""
     ranks, table = checked(result, diagnostics.Calibration).ranks, result.summary()
     ax, grid = panel(ax, "rank of the truth", "excess share of ranks below"), np.linspace(0, 1, 61)
-    width = stats.kstwo.isf(FALSE_ALARM / len(table), ranks.sizes["replication"])
+    width = scipy.stats.kstwo.isf(FALSE_ALARM / len(table), ranks.sizes["replication"])
     ax.axhspan(-width, width, color=GREY, alpha=0.12, linewidth=0)
     for values, style in by_name(ranks, "step"):
         excess = (values.values[..., None] <= grid).mean(0) - grid

@@ -15,14 +15,14 @@ from ..core.checks import require_memory, whole_number
 from ..core.experience import Experience
 from ..core.mdp import MDP
 from ..core.rewards import full_size
-from ..core.runtime import Array, root_key, to_host, x64
+from ..core.runtime import Array, aligned_empty, on_cores, root_key, to_host, x64
 from . import population
 from .datatree import CHAINS, Draws, Observed, datatree
 from .examination import arrows, by_pair, estimates, narrowing
 from .health import Health
 from .likelihood import KNOWN
 from .marginals import Belief
-from .model import Model
+from .model import Conditioned, Model
 from .predictive import predictive_checks
 from .prior import Prior, analyse
 from .tracing import PriorFunction, trace
@@ -132,21 +132,29 @@ def fit(prior: PriorFunction, experience: Experience, seed: int = 0, *, inferenc
 
 def draw_mdps(model: Model, experience: Experience, key: Array, positions: np.ndarray) -> tuple[MDP, dict[str, Array]]:
     """One MDP for each position, as a batch on the host, and the reward parameters drawn for each."""
-    count, block = len(positions), max(1, min(64, 2**14 // math.prod(model.space.support.shape)))
-    model, experience = jax.device_put((model, experience))
-    padded = np.resize(positions, (-(-count // block) * block, positions.shape[1]))
-    blocks = [to_host(_draw_block(model, experience, key, i, padded[i : i + block])) for i in range(0, count, block)]
-    rows, payoffs, drawn = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+    count, block = len(positions), max(1, min(64, 2**16 // math.prod(model.space.support.shape)))
+    posterior = _given(model, experience)
+    shapes = _draw_block.eval_shape(posterior, key, 0, positions[[0] * block])
+    rows, payoffs, drawn = batch = jax.tree.map(lambda x: aligned_empty((count, *x.shape[1:]), x.dtype), shapes)
+
+    def fill(start: int) -> None:
+        size, own = min(block, count - start), positions.take(range(start, start + block), 0, mode="clip")
+        made = _draw_block(posterior, key, start, own)
+        for whole, part in zip(jax.tree.leaves(batch), jax.tree.leaves(made), strict=True):
+            whole[start : start + size] = np.asarray(part)[:size]
+
+    on_cores(fill, range(0, count, block))
     return MDP.assemble(to_host(model.space), rows, payoffs), drawn
 
 
-@jax.jit
-def _draw_block(model: Model, experience: Experience, key: Array, start: Array, positions: Array) -> Any:
-    posterior = model.given(experience)
+_given = jax.jit(Model.given)
 
+
+@jax.jit
+def _draw_block(posterior: Conditioned, key: Array, start: Array, positions: Array) -> Any:
     def draw(index: Array) -> Any:
         mdp, drawn = posterior.draw_normalised(jax.random.fold_in(key, start + index), positions[index])
-        return mdp.rows, full_size(mdp.payoffs, model.space.shape), drawn
+        return mdp.rows, full_size(mdp.payoffs, mdp.space.shape), drawn
 
     return lax.map(draw, np.arange(len(positions)))
 

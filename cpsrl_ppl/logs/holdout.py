@@ -23,7 +23,7 @@ from .default_prior import LogPrior, with_evident_endings
 from .log import Log
 from .recommendation import Recommendation
 from .table import Names, Source
-from .worlds import batches, mean_mdp, restricted, steps_that_matter, total_rewards
+from .worlds import batches, mean_mdp, restricted, steps_that_matter
 
 _EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon, in mean lengths of an episode and at most in steps
 _VALUE_DRAWS = 200, 2000  # for a large MDP, and a small one
@@ -80,12 +80,7 @@ def recommend(
     else:
         valued, played = Posterior(analysed, held_out.experience(), seed), policy
         worlds = (restricted(mdps, space) for mdps in batches(valued, *_VALUE_DRAWS))
-    values = np.concatenate(
-        [
-            total_rewards(mdps, played, horizon) if horizon else plan(mdps, policy=played, discount=discount).value
-            for mdps in worlds
-        ]
-    )
+    values = np.concatenate([plan(mdps, policy=played, horizon=horizon, discount=discount).value for mdps in worlds])
     return Recommendation(policy, values, horizon, discount, space, experience, prior, seed, criterion)
 
 

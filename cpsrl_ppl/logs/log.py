@@ -9,6 +9,7 @@ import numpy as np
 from ..core.checks import first, require_memory
 from ..core.experience import Experience, Moments, Observations
 from ..core.labels import END
+from ..core.runtime import at_once
 from ..core.space import make_space
 from ..core.support import Support
 from . import cells
@@ -32,9 +33,11 @@ class Log:
         cls, source: Source, columns: Names | None = None, decimal: str | None = None, exact_labels: bool = False
     ) -> Self:
         table = read_table(source, {} if columns is None else columns)
-        rewards = cells.numbers(table, "reward", decimal)
-        state_names, (states, next_states) = cells.labels(table, ("state", "next_state"), exact_labels)
-        action_names, (actions,) = cells.labels(table, ("action",), exact_labels)
+        rewards, (state_names, (states, next_states)), (action_names, (actions,)) = at_once(
+            lambda: cells.numbers(table, "reward", decimal),
+            lambda: cells.labels(table, ("state", "next_state"), exact_labels),
+            lambda: cells.labels(table, ("action",), exact_labels),
+        )
         ends = cells.flags(table, "terminated") if "terminated" in table.columns else np.zeros(len(states), bool)
         blanks = {"state": states < 0, "action": actions < 0, "reward": np.isnan(rewards)}
         blanks["next_state"] = (next_states < 0) & ~ends
@@ -103,7 +106,22 @@ class Log:
         return type(self)(*steps, state_names, action_names, terminal)
 
     def experience(self) -> Experience:
-        (S, A), pairs = self.shape, self.pairs
+        pairs = self.pairs
+
+        def log_rewards() -> Moments:
+            positive = np.flatnonzero(self.rewards > 0)
+            logs = self.rewards[positive]
+            return Moments.of(pairs[positive], np.log(logs, out=logs), self.shape)
+
+        (support, tallies), *moments = at_once(
+            lambda: self._tallies(pairs), lambda: Moments.of(pairs, self.rewards, self.shape), log_rewards
+        )
+        space = make_space(support, None, None, self.terminal, self.state_names, self.action_names)
+        kept = Observations(pairs.astype(np.int32), self.rewards, np.int64(len(self)))
+        return Experience(space, tallies, tallies.sum(-1), moments[0], moments[1], kept)
+
+    def _tallies(self, pairs: np.ndarray) -> tuple[Support, np.ndarray]:
+        S, A = self.shape
         edges = pairs.astype(np.min_scalar_type(-S * A * S - 1))  # narrow keys sort faster
         edges *= S
         edges += self.next_states
@@ -113,16 +131,7 @@ class Log:
         support = Support.from_edges(S, A, np.unravel_index(edges, (S, A, S)))
         tallies = np.zeros(support.shape, np.int64)
         tallies[support.mask] = counts
-        positive = np.flatnonzero(self.rewards > 0)
-        logs = self.rewards[positive]
-        return Experience(
-            make_space(support, None, None, self.terminal, self.state_names, self.action_names),
-            tallies,
-            tallies.sum(-1),
-            Moments.of(pairs, self.rewards, (S, A)),
-            Moments.of(pairs[positive], np.log(logs, out=logs), (S, A)),
-            Observations(pairs.astype(np.int32), self.rewards, np.int64(len(self))),
-        )
+        return support, tallies
 
 
 _COLUMNS = ("states", "actions", "rewards", "next_states")

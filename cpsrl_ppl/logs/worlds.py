@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ..core.mdp import MDP
 from ..core.runtime import to_host, x64
@@ -15,7 +14,6 @@ from ..inference.beliefs import BernoulliRewards, DirichletRows, NormalRewards
 from ..inference.posterior import Posterior
 
 _BATCH_CELLS = 2**24
-_NEVER = 1e-10  # a step loses at most K times this much probability
 _MEAN_DRAWS = 200, 1000
 _LONG_PLAN, _ENDED = 10**8, 1e-5  # cells times steps; the share of episodes still running
 
@@ -48,25 +46,6 @@ def mean_mdp(posterior: Posterior) -> MDP:
         case _:
             payoffs = rewards.payoffs
     return MDP.assemble(space, weights / np.where(total > 0, total, 1), payoffs)
-
-
-def total_rewards(mdps: MDP, policy: np.ndarray, horizon: int) -> np.ndarray:
-    """The value of one policy in each MDP of a batch, as `plan` gives it.
-
-    Most entries of a sparse prior's draws are all but zero. Leaving them out is ten times faster.
-    """
-    B, (S, A) = len(mdps), mdps.space.shape
-    rules = np.broadcast_to(policy, (horizon, S)) + A * np.arange(S)
-    pairs, rules = np.unique(rules, return_inverse=True)
-    s, a = np.divmod(pairs, A)
-    rows = mdps.rows[:, s, a] * ~mdps.terminal[s, None]
-    b, pair, k = np.nonzero(rows > _NEVER)
-    cells = b * len(pairs) + pair, b * S + mdps.support.successors[s, a][pair, k]
-    moves = sparse.csr_array((rows[b, pair, k], cells), (B * len(pairs), B * S))
-    rewards, values = mdps.mean_rewards[:, s, a], np.zeros((B, S))
-    for rule in rules[::-1]:
-        values = (rewards + (moves @ values.ravel()).reshape(B, -1))[:, rule]
-    return values @ mdps.initial
 
 
 def steps_that_matter(mdp: MDP, policy: np.ndarray, horizon: int) -> int:

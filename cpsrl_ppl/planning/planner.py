@@ -63,14 +63,17 @@ def plan(
     rows = mdp.rows.reshape(count, *space.support.shape)
     rewards = np.where(space.allowed, mdp.mean_rewards, -np.inf).reshape(count, *space.shape)
     successors = None if space.support.is_dense else space.support.successors
-    settings = (successors, space.terminal, given, None if discount is None else float(discount), horizon)
+    rule, schedule = given, None
+    if horizon and given is not None:
+        rule, schedule = (given[0], None) if (given == given[0]).all() else (None, given)
+    settings = (successors, space.terminal, rule, schedule, None if discount is None else float(discount), horizon)
     found, values, bias, converged = in_pieces(lambda *piece: _solve_each(*piece, *settings), rows, rewards)
     if not converged.all():
         raise ConvergenceError(UNCONVERGED)
     if not np.isfinite(values).all():
         raise ValueError("the values overflow float64: scale the rewards down")
-    found, values = found.reshape(batch + found.shape[1:]), values.reshape(*batch, -1)
-    result = Plan(found if given is None else given, values, values @ space.initial)
+    values = values.reshape(*batch, -1)
+    result = Plan(found.reshape(batch + found.shape[1:]) if given is None else given, values, values @ space.initial)
     return result if bias is None else replace(result, bias=bias.reshape(values.shape))
 
 
@@ -80,17 +83,23 @@ def _solve_each(
     rewards: Array,
     successors: Array | None,
     terminal: Array,
-    policy: Array | None,
+    rule: Array | None,
+    schedule: Array | None,
     discount: Array | None,
     horizon: int | None,
 ) -> tuple[Array, Array, Array | None, Array]:
+    """A policy to be valued is one `rule` for every stage, or a `schedule` of them."""
+
     def solve(parts: tuple[Array, Array]) -> tuple[Array, Array, Array | None, Array]:
         weights, means = lax.optimization_barrier(parts)  # or each reader would copy the MDP out of the batch
         world = World(weights, None, successors, means, terminal, None).double()
+        if schedule is not None:
+            return None, finite.evaluate(world, schedule), None, jnp.array(True)
+        world = world if rule is None else world.following(rule)
         if horizon is not None:
-            found = finite.solve(world, horizon) if policy is None else (policy, finite.evaluate(world, policy))
-            return *found, None, jnp.array(True)
-        best = stationary.solve(world if policy is None else world.following(policy), discount)
+            policy, values = finite.solve(world, horizon)
+            return policy if rule is None else None, values, None, jnp.array(True)
+        best = stationary.solve(world, discount)
         if discount is not None:
             return best.policy, best.values, None, best.converged
         return best.policy, best.gain, best.values - best.values.max(), best.converged
