@@ -33,7 +33,7 @@ def played(study, cores, **changes):
 def test_cores_that_share_a_team_give_the_result_of_the_team_loop(run):
     alone, shared = played(run.study, 1, divisible=False), played(run.study, 3)
     assert shared.divisible
-    assert [len(share) for share in shared.rules.shares(AGENTS, 3)] == [8, 8, 7]
+    assert shared.rules.in_batches(lambda agents, _: agents[:1], AGENTS, 128, 3).tolist() == [0, 8, 16]
     for one in (alone, shared):
         np.testing.assert_array_equal(one.records.regret, run.regret[0])
     np.testing.assert_array_equal(alone.state.team.policies, shared.state.team.policies)

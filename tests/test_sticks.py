@@ -75,7 +75,8 @@ def test_a_world_is_the_same_as_lists_and_as_rows():
         view = view_of(model, counts)
         worlds = [replace(view, listed=listed).sample(root_key(0)) for listed in (False, True)]
         assert [world.weights.shape[-1] for world in worlds] == [S, 48]
-        return [world.action_values(jnp.sin(jnp.arange(S))) for world in worlds]
+        values, policy = jnp.sin(jnp.arange(S)), jnp.arange(S) % len(MASSES)
+        return [jnp.hstack([world.action_values(values), world.following(policy).matrix()]) for world in worlds]
 
     np.testing.assert_allclose(*backups(MODEL, counts), atol=1e-5)
 
@@ -98,3 +99,12 @@ def test_regret_is_valued_on_lists_to_float64_rounding():
     for rule in policy[::-1]:
         values = (mdp.rewards + mdp.transitions @ values)[np.arange(300), rule]
     np.testing.assert_allclose(finite.evaluate(truth.world, policy), values, atol=1e-13)
+
+
+def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
+    class Peeking(cp.strategies.Thompson):
+        def world(self, view, key):
+            return replace(world := view.sample(key), weights=world.weights * view.possible)
+
+    assert cp.strategies.Shared.any_layout
+    assert not Peeking.any_layout

@@ -61,7 +61,7 @@ def log_prob_at(rewards: Distribution, shape: tuple[int, int], pairs: Array, val
 def _pick(rewards: Distribution, shape: tuple[int, int], pairs: Array) -> Distribution | None:
     """The distribution at just these pairs, if scalar parameters alone define it, as in all but compounds."""
     rewards = unwrapped(rewards)
-    family, names = type(rewards), set(rewards.arg_constraints)
+    family, names = type(rewards), rewards.arg_constraints.keys()
     scalar = all(is_dependent(c) or c.event_dim == 0 for c in rewards.arg_constraints.values())
     if not scalar or names != set(inspect.signature(family).parameters) - {"validate_args", "is_sparse"}:
         return None

@@ -57,6 +57,10 @@ def to_host[T](tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def joined[T](batches: Sequence[T]) -> T:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """On a 64-byte boundary, where compiled code on a CPU reads an array in place."""
     room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
@@ -79,11 +83,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_cores[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Map in 64 bits on a thread for each core, since compiled code and NumPy release Python's lock."""
-    with ThreadPoolExecutor(cores()) as pool:
-        others = pool.map(x64(function), items[1:])
-        return [x64(function)(items[0]), *others]
+def on_cores[T, R](function: Callable[[T], R], items: Sequence[T], most: int | None = None) -> list[R]:
+    """Map in 64 bits, on a thread for each core or at `most` so many. Compiled code and NumPy release Python's lock."""
+    function, threads = x64(function), min(most or cores(), len(items))
+    if threads <= 1:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
 
 
 def at_once(*jobs: Callable[[], Any]) -> list[Any]:
@@ -100,7 +106,7 @@ def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         result = function(*(array[start - overlap :][:size] for array in arrays))
         return jax.tree.map(lambda leaf: np.asarray(leaf)[overlap:], result)
 
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *on_cores(piece, range(0, count, size)))
+    return joined(on_cores(piece, range(0, count, size)))
 
 
 def block_width(cells: int, count: int) -> int:
@@ -115,10 +121,10 @@ def block_width(cells: int, count: int) -> int:
     return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
 
 
-def for_blocks[T](stop: Array, width: int, body: Callable[[Array, T], T], state: T, start: Array = 0) -> T:
-    """Fold `body(indices, state)` over start..stop in blocks. The last block may run past `stop`."""
-    blocks = (stop - start + width - 1) // width
-    return lax.fori_loop(0, blocks, lambda i, state: body(start + i * width + jnp.arange(width), state), state)
+def for_blocks[T](count: Array, width: int, body: Callable[[Array, T], T], state: T) -> T:
+    """Fold `body(indices, state)` over 0..count in blocks. The last block may run past `count`."""
+    blocks = (count + width - 1) // width
+    return lax.fori_loop(0, blocks, lambda i, state: body(i * width + jnp.arange(width), state), state)
 
 
 def over(function: Callable[[Array], Any], indices: Array) -> Any:

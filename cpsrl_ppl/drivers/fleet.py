@@ -5,7 +5,6 @@ So no agent plans twice in one epoch, and its draw has the key (epoch, agent) th
 An agent plans only when it asks for an action, so nobody waits for one that is slow or gone.
 """
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from ..core.checks import require_memory
 from ..core.experience import Experience
-from ..core.runtime import Array, cores, for_blocks, on_cores, over, put_block, to_host, x64
+from ..core.runtime import Array, cores, for_blocks, over, put_block, x64
 from ..inference.metric import Metric
 from ..inference.nuts import Chains
 from ..inference.population import Population
@@ -132,20 +131,12 @@ class Fleet:
         kept = (team.memories, team.earlier)
         room = rules.width if team.earlier else max(rules.width, _BATCH)
 
-        def plan(batch: range) -> Any:
-            padded = np.arange(batch.start, batch.start + room).clip(max=batch[-1])
-            columns = (
-                planners[padded],
-                fresh[padded],
-                spares[padded],
-                *jax.tree.map(lambda x: x[planners[padded]], kept),
-            )
-            made = _plan_batch(rules, team.experience, team.epochs - 1, len(batch), *columns)
-            return jax.tree.map(lambda column: column[: len(batch)], to_host(made))
+        def plan(batch: np.ndarray, size: int) -> Any:
+            own = jax.tree.map(lambda x: x[planners[batch]], kept)
+            columns = (planners[batch], fresh[batch], spares[batch], *own)
+            return _plan_batch(rules, team.experience, team.epochs - 1, size, *columns)
 
-        shares = rules.shares(count, cores())
-        made = on_cores(lambda share: [plan(share[i : i + room]) for i in range(0, len(share), room)], shares)
-        policies, solved, memories = jax.tree.map(lambda *parts: np.concatenate(parts), *itertools.chain(*made))
+        policies, solved, memories = rules.in_batches(plan, count, room, cores())
         replace(team, failed=not solved.all()).check()
 
         team.policies[rows] = policies

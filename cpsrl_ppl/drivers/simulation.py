@@ -11,7 +11,7 @@ from jax import lax
 
 from ..core.checks import ConvergenceError
 from ..core.experience import Experience
-from ..core.runtime import Array, block_width, for_blocks, on_cores, on_cpu, over, put_block, to_host
+from ..core.runtime import Array, block_width, for_blocks, joined, on_cpu, over, put_block
 from ..inference.health import Health
 from ..inference.population import Population
 from ..planning import finite
@@ -20,6 +20,7 @@ from ..team.logic import LEAST_SHARE, Rules, Team, capacity_for, refit
 from .truth import Truth
 
 MOST_RECORDS = 1000
+_BATCH = 2048  # the most agents that plan in one call outside the team loop
 
 
 class Tally(NamedTuple):
@@ -40,10 +41,10 @@ class State(NamedTuple):
 
 
 class Plans(NamedTuple):
-    """An epoch's plans, made outside the team loop."""
+    """An epoch's plans, made outside the team loop, with a row for each agent."""
 
-    policies: Array  # [capacity, stages, S]
-    forgone: Array  # [capacity]: each policy's regret
+    policies: Array
+    forgone: Array  # each policy's regret
     failed: Array
 
 
@@ -104,22 +105,23 @@ class Simulation:
 
     def _plans(self, positions: np.ndarray, cores: int) -> Plans:
         rules, team = self.rules, self.state.team
+        capacity = len(team.policies)
         if not team.due:
-            return Plans(team.policies, np.zeros(len(team.policies)), team.failed)
-        shares = rules.shares(int(rules.planners), cores)
-        made = on_cores(
-            lambda share: to_host(_plan_share(rules, self.truth, team, positions, share.start, share.stop)), shares
-        )
-        policies = np.array(made[0].policies)
-        for share, part in zip(shares, made, strict=True):
-            policies[share] = part.policies[share]
-        return Plans(policies, sum(part.forgone for part in made), np.any([part.failed for part in made]))
+            return Plans(team.policies, np.zeros(capacity), np.zeros(capacity, bool))
+        room = min(capacity, _BATCH)
+        blank = replace(team, policies=rules.no_policies(room))
+
+        def plan(agents: np.ndarray, count: int) -> Plans:
+            return _plan_batch(rules, self.truth, blank, positions[agents], agents[0], count)
+
+        made = rules.in_batches(plan, int(rules.planners), room, cores)
+        return joined([made, Plans(*(np.zeros_like(x, shape=(capacity - len(x), *x.shape[1:])) for x in made))])
 
 
 @jax.jit
-def _plan_share(rules: Rules, truth: Truth, team: Team, positions: Array, first: Array, last: Array) -> Plans:
-    team = team.replan(rules, positions, first, last)
-    return Plans(team.policies, _forgone(rules, truth, team.policies, first, last), team.failed)
+def _plan_batch(rules: Rules, truth: Truth, team: Team, positions: Array, first: Array, count: Array) -> Plans:
+    team = team.replan(rules, positions, first, count)
+    return Plans(team.policies, _forgone(rules, truth, team.policies, count), jnp.full(len(positions), team.failed))
 
 
 @jax.jit
@@ -159,28 +161,28 @@ def _step_width(state: State) -> int:
     return max(16, block_width(state.team.limits.size, len(state.states)))
 
 
-def _forgone(rules: Rules, truth: Truth, policies: Array, first: Array, last: Array) -> Array:
-    """The regret of the policies from `first` up to `last`, and zero for the others."""
+def _forgone(rules: Rules, truth: Truth, policies: Array, count: Array) -> Array:
+    """The regret of the first `count` policies, and zero for the others."""
 
     def regret(agent: Array) -> Array:
         return jnp.maximum(truth.best - truth.mdp.initial @ finite.evaluate(truth.world, policies[agent]), 0)
 
     def judge(agents: Array, regrets: Array) -> Array:
-        return put_block(regrets, agents, jnp.where(agents < last, over(regret, agents), 0))
+        return put_block(regrets, agents, jnp.where(agents < count, over(regret, agents), 0))
 
     nothing = jnp.zeros(len(policies))
-    return for_blocks(last, rules.width, judge, nothing, first) if _values_policies(rules) else nothing
+    return for_blocks(count, rules.width, judge, nothing) if _values_policies(rules) else nothing
 
 
 def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Array, plans: Plans | None) -> State:
     if plans:
         team, forgone = (
-            replace(state.team.next_epoch(rules), policies=plans.policies, failed=plans.failed),
+            replace(state.team.next_epoch(rules), policies=plans.policies, failed=plans.failed.any()),
             plans.forgone,
         )
     else:
         team = state.team.replan(rules, positions, 0, rules.planners)
-        forgone = _forgone(rules, truth, team.policies, 0, rules.planners)
+        forgone = _forgone(rules, truth, team.policies, rules.planners)
     fresh = rules.protocol.is_fresh(team.time)
     start_key = jax.random.fold_in(jax.random.fold_in(key, 0), team.time)
 

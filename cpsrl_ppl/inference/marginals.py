@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from ..core.experience import Experience
 from ..core.rewards import mean_of, sample_at, unwrapped
-from ..core.runtime import Array, to_host
+from ..core.runtime import Array, joined
 from . import nuts, population
 from .beliefs import DirichletRows
 from .latents import Latents
@@ -61,7 +61,7 @@ class Belief(NamedTuple):
         positions = self.positions[np.arange(blocks * DRAWS).reshape(blocks, DRAWS) % len(self.positions)]
         model, experience = jax.device_put((self.model, self.experience))
         parts = [_draw(model, experience, rng.integers(2**31), block, pairs) for block in positions]
-        return jax.tree.map(lambda *part: np.concatenate(part), *to_host(parts))
+        return joined(parts)
 
     def mean_rows(self) -> np.ndarray:
         """The expected rows `[S, A, K]`, over the first few positions."""

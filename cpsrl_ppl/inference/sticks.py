@@ -46,6 +46,7 @@ def gather(concentration: Array, tallies: Array, slots: int) -> Sticks:
     misplaced = mass / (mass + counts.sum(-1)) * (mass / (mass + 1)) ** pieces
     shapes = jnp.concatenate([jnp.maximum(counts, 1), mass + 1, jnp.ones_like(mass)], axis=None)
     suffice = ((mass == 0) | ((pieces > 0) & (misplaced <= MISPLACED))).all()
+    mass = jnp.where(mass > 0, jnp.maximum(mass, variates.least(jnp.float32)), 0)
     return Sticks(observed, tallies, mass.astype(jnp.float32), variates.partition(shapes), suffice)
 
 
@@ -61,7 +62,7 @@ def draw_lists(key: Array, sticks: Sticks) -> tuple[Support, Array]:
     share = jnp.where(np.arange(slots) < slots - 1, -jnp.expm1(-gammas / mass), 1)
     drop = jnp.where(is_piece[..., :1], 0, drop)  # a row without data has any scale, and so need not underflow
     pieces = jnp.maximum(boosted * jnp.exp(-(drop + used) / mass) * share, variates.least(jnp.float32))
-    weights = jnp.where(mass > 0, jnp.where(is_piece, pieces, gammas), 0)
+    weights = jnp.where(is_piece, jnp.where(mass > 0, pieces, 0), gammas)
     states = jnp.where(is_piece, variates.integers(state_key, (S, A, slots), S), sticks.observed)
     weights, states = lax.optimization_barrier((weights, states))
     return Support(states, jnp.ones(states.shape, bool)), weights

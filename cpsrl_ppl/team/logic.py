@@ -8,6 +8,7 @@
 The team never sees the true MDP. Its randomness is a function of (key, epoch, agent).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from jax import lax
 
 from ..core.checks import ConvergenceError
 from ..core.experience import Experience
-from ..core.runtime import Array, block_width, for_blocks, namespace, over, put_block, pytree, static
+from ..core.runtime import Array, block_width, for_blocks, joined, namespace, on_cores, over, put_block, pytree, static
 from ..inference import population
 from ..inference.health import Health
 from ..inference.model import Conditioned, Model
@@ -70,11 +71,20 @@ class Rules:
         S, A, K = self.model.space.support.shape
         return 256 + S * A * (_SLOT_COST * (self.model.slots or 0) if self.plans_on_lists else K)
 
-    def shares(self, planners: int, cores: int) -> list[range]:
-        """Divide the planners among as many of these cores as they are worth, in whole blocks."""
-        parts = min(max(planners * self.cost // LEAST_SHARE, 1), cores)
-        size = -(-planners // (parts * self.width)) * self.width
-        return [range(first, min(first + size, planners)) for first in range(0, planners, size)]
+    def in_batches(self, plan: Callable[[np.ndarray, int], Any], planners: int, room: int, cores: int) -> Any:
+        """On the host, divide planners among as many of these cores as they are worth, and join what they make.
+
+        `plan(indices, count)` gets `room` indices, of which the first `count` matter, and gives a row for each.
+        """
+        shares = min(max(planners * self.cost // LEAST_SHARE, 1), cores)
+        size = min(-(-planners // (shares * self.width)) * self.width, room)
+
+        def batch(first: int) -> Any:
+            count = min(size, planners - first)
+            made = plan(first + np.arange(room).clip(max=count - 1), count)
+            return jax.tree.map(lambda rows: np.asarray(rows)[:count], made)
+
+        return joined(on_cores(batch, range(0, planners, size), shares))
 
     def no_policies(self, count: int) -> np.ndarray:
         S, A = self.model.space.shape
@@ -128,25 +138,25 @@ class Team:
         policies, limits = rules.no_policies(rows), np.zeros(rules.model.space.shape, np.int64)
         return cls(experience, policies, memories, earlier, limits, zero, zero, zero, zero, np.True_, np.False_)
 
-    def replan(self, rules: Rules, positions: Array, first: Array, last: Array) -> Self:
-        """Begin an epoch, with new plans for the agents from `first`, the start of a block, up to `last`.
+    def replan(self, rules: Rules, positions: Array, first: Array, count: Array) -> Self:
+        """Begin an epoch, with plans for `count` agents, of which row i is agent `first + i`.
 
-        `positions[agent]` comes from `refit`, and is empty on the conjugate route.
+        `positions[i]` comes from `refit`, and is empty on the conjugate route.
         """
         posterior, fresh = rules.model.given(self.experience), rules.protocol.forgets(self.time, self.length)
 
-        def plan_block(agents: Array, state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
-            def plan(agent: Array) -> tuple[Array, Array, Any]:
-                memory = jax.tree.map(lambda kept: kept[agent], state[1])
-                view = replace(rules.view(posterior, positions[agent]), earlier=self.earlier, memory=memory)
-                return rules.plan_one(view, self.epochs, agent, fresh)
+        def plan_block(rows: Array, state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+            def plan(row: Array) -> tuple[Array, Array, Any]:
+                memory = jax.tree.map(lambda kept: kept[row], state[1])
+                view = replace(rules.view(posterior, positions[row]), earlier=self.earlier, memory=memory)
+                return rules.plan_one(view, self.epochs, first + row, fresh)
 
-            policies, solved, memories = over(plan, agents)
-            stored = jax.tree.map(lambda old, new: put_block(old, agents, new), state[:2], (policies, memories))
-            return *stored, state[2] | (~solved & (agents < last)).any()
+            policies, solved, memories = over(plan, rows)
+            stored = jax.tree.map(lambda old, new: put_block(old, rows, new), state[:2], (policies, memories))
+            return *stored, state[2] | (~solved & (rows < count)).any()
 
         state = (self.policies, self.memories, self.failed)
-        policies, memories, failed = for_blocks(last, rules.width, plan_block, state, first)
+        policies, memories, failed = for_blocks(count, rules.width, plan_block, state)
         earlier = self.earlier and self.experience
         return replace(self.next_epoch(rules), policies=policies, memories=memories, earlier=earlier, failed=failed)
 

@@ -52,6 +52,10 @@ class Strategy:
     growth: ClassVar[Any] = None  # or a number: replan, within an episode too, when a count has grown by this factor
     any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may come as lists
 
+    def __init_subclass__(cls) -> None:
+        if "world" in vars(cls):  # a promise about another class's `world` is not inherited
+            cls.any_layout = vars(cls).get("any_layout", False)
+
     @property
     def label(self) -> str:
         """The name, with any settings that are not the defaults."""
