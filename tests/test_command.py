@@ -71,7 +71,7 @@ def test_a_second_run_compiles_nothing_whatever_order_python_gives_to_sets(folde
         python(seed, *command.split())
         compiled.append({path.name for path in (folder / "cpsrl-ppl").iterdir()})
     first, second = compiled
-    assert any("_advance" in name for name in first)
+    assert any("advance" in name for name in first)
     assert second == first
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import cores, x64
-from cpsrl_ppl.drivers import fleet, simulation
+from cpsrl_ppl.core.parallel import cores
+from cpsrl_ppl.core.runtime import x64
+from cpsrl_ppl.drivers import fleet, loop
 from cpsrl_ppl.experiments.study import Task
 
 S, AGENTS = 201, 23
@@ -59,14 +60,14 @@ def test_a_gpus_program_uses_full_precision_and_has_the_right_regret_on_a_cpu(mo
     memory = 128 * cores() * 32 * 125  # room for 32 agents' rows in each run
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: {"bytes_limit": memory})])
-    advance, programs = simulation._advance, []
+    advance, programs = loop.advance, []
 
     def noting_the_program(rules, *others):
         if not programs:
             programs.append((rules.width, advance.trace(rules, *others).lower(lowering_platforms=("cuda",)).as_text()))
         return advance(rules, *others)
 
-    monkeypatch.setattr(simulation, "_advance", noting_the_program)
+    monkeypatch.setattr(loop, "advance", noting_the_program)
     run = cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), episodes=30, agents=[4, 64], replications=60)
     final = run.regret.isel(step=-1).values
     errors = np.hypot([0.3, 0.07], final.std(1) / np.sqrt(60))

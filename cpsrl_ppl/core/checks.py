@@ -26,9 +26,13 @@ def first(faults: np.ndarray) -> tuple[int, ...] | None:
     return tuple(int(i) for i in np.unravel_index(faults.argmax(), faults.shape))
 
 
+def physical_memory() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else np.inf
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse work that needs more bytes than the machine has."""
-    if hasattr(os, "sysconf") and size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    if size > (memory := physical_memory()):
         raise ValueError(
             f"{what} needs about {size / 1e9:,.0f} GB of memory, and this machine has {memory / 1e9:,.0f} GB: {remedy}"
         )

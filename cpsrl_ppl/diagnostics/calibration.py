@@ -21,15 +21,16 @@ from tqdm import tqdm
 
 from ..core.checks import whole_number
 from ..core.experience import Experience
-from ..core.runtime import Array, cores, to_host, x64
+from ..core.parallel import cores
+from ..core.runtime import Array, to_host, x64
 from ..drivers.truth import Drawn
 from ..experiments.contraction import optima
 from ..experiments.study import Study, Task, total_steps
 from ..experiments.sweep import simulate
 from ..inference.marginals import DRAWS, sampled_sites
 from ..inference.tracing import PriorFunction
-from ..team.logic import Rules
 from ..team.protocols import Episodic, Protocol, checked_protocol
+from ..team.rules import Rules
 from ..team.strategies import Strategy, Thompson, strategy_of
 
 FALSE_ALARM = 0.01

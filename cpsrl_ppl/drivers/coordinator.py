@@ -18,8 +18,8 @@ from ..core.experience import Experience, checked_indices, possible_slots
 from ..core.runtime import root_key, x64
 from ..inference.prior import analyse
 from ..inference.tracing import PriorFunction
-from ..team.logic import Rules
 from ..team.protocols import Continuing, Episodic, Protocol, checked_protocol
+from ..team.rules import Rules
 from ..team.strategies import NAMED, Strategy, strategy_of
 from .fleet import Fleet
 from .identity import described, difference, fingerprint

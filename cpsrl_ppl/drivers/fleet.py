@@ -14,11 +14,13 @@ import numpy as np
 
 from ..core.checks import require_memory
 from ..core.experience import Experience
-from ..core.runtime import Array, cores, for_blocks, over, put_block, x64
+from ..core.parallel import cores, for_blocks, over, put_block
+from ..core.runtime import Array, x64
 from ..inference.metric import Metric
 from ..inference.nuts import Chains
 from ..inference.population import Population
-from ..team.logic import Rules, Team, memory_shapes, refit
+from ..team.logic import Team, memory_shapes, refit
+from ..team.rules import Rules
 from .pool import Pool
 
 _BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in

@@ -11,7 +11,8 @@ import xarray as xr
 from jax import lax
 
 from ..core.mdp import MDP
-from ..core.runtime import Array, on_cores
+from ..core.parallel import on_cores
+from ..core.runtime import Array
 from ..core.space import Space
 from ..drivers.truth import Truth
 from ..inference.marginals import DRAWS, Belief, sampled_sites

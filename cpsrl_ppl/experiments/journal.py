@@ -19,7 +19,7 @@ from ..core.experience import Experience
 from ..core.space import Space
 from ..drivers.fleet import chains_like
 from ..drivers.identity import described, difference, fingerprint, mdp_fingerprint
-from ..drivers.simulation import Tally
+from ..drivers.loop import Tally
 from ..drivers.truth import draw_from
 from ..inference.health import Health
 from .study import Outcome, Paused, Snapshot, Study, Task

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
-from ..core.runtime import cores
+from ..core.parallel import cores
 from .journal import Journal
 from .study import Outcome, Paused, Study, Task
 

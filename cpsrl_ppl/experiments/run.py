@@ -14,7 +14,7 @@ import xarray as xr
 from ..core.experience import Experience
 from ..core.space import Space
 from ..core.version import versions
-from ..drivers.simulation import Tally
+from ..drivers.loop import Tally
 from ..inference.health import Health
 from ..inference.posterior import Posterior
 from ..inference.prior import analyse

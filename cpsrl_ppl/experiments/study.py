@@ -12,14 +12,17 @@ import numpy as np
 from ..core.checks import require_memory, whole_number
 from ..core.experience import Experience
 from ..core.mdp import MDP
-from ..core.runtime import cores, root_key, to_host, x64
-from ..drivers.simulation import MOST_RECORDS, Simulation, State, Tally
+from ..core.parallel import cores
+from ..core.runtime import root_key, to_host, x64
+from ..drivers.loop import State, Tally
+from ..drivers.simulation import MOST_RECORDS, Simulation
 from ..drivers.truth import Drawn, Truth, draw_from
 from ..inference.health import Health
 from ..inference.population import Population
 from ..inference.prior import Prior
-from ..team.logic import Rules, memory_shapes
+from ..team.logic import memory_shapes
 from ..team.protocols import Episodic, Protocol
+from ..team.rules import Rules
 from ..team.strategies import Strategy
 
 MOST_STEPS = 2**32 - 1  # a step's key is derived from 32 bits

@@ -14,8 +14,9 @@ from jax import lax
 from ..core.checks import require_memory, whole_number
 from ..core.experience import Experience
 from ..core.mdp import MDP
+from ..core.parallel import on_cores
 from ..core.rewards import full_size
-from ..core.runtime import Array, aligned_empty, on_cores, root_key, to_host, x64
+from ..core.runtime import Array, aligned_empty, root_key, to_host, x64
 from . import population
 from .datatree import CHAINS, Draws, Observed, datatree
 from .examination import arrows, by_pair, estimates, narrowing

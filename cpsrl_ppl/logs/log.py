@@ -9,7 +9,7 @@ import numpy as np
 from ..core.checks import first, require_memory
 from ..core.experience import Experience, Moments, Observations
 from ..core.labels import END
-from ..core.runtime import at_once
+from ..core.parallel import at_once
 from ..core.space import make_space
 from ..core.support import Support
 from . import cells

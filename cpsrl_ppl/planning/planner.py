@@ -14,7 +14,8 @@ from jax import lax
 
 from ..core.checks import ConvergenceError, first, require_memory, whole_number
 from ..core.mdp import MDP
-from ..core.runtime import Array, in_pieces, x64
+from ..core.parallel import in_pieces
+from ..core.runtime import Array, x64
 from ..core.space import SUM_TOLERANCE, Space
 from . import finite, stationary
 from .world import World
