@@ -1,4 +1,4 @@
-"""The cost of the live loop: `act` plus `observe` between replans, a plan for one agent, and a save."""
+"""The cost of the live loop: `act` plus `observe` between replans, plans, and a save."""
 
 import tempfile
 import time
@@ -53,8 +53,13 @@ def main():
         team.observe(0, 0, 0.0, 0, agents=0, truncated=True)
         team.act(0, agents=0)
 
+    def new_episodes():
+        team.reset()
+        team.act(np.zeros(team.agents, int))
+
     with tempfile.TemporaryDirectory() as folder:
-        for name, action in (("a new episode for one", new_episode), ("a save", lambda: team.save(Path(folder, "t")))):
+        actions = {"a new episode for one": new_episode, "a new episode for all": new_episodes}
+        for name, action in (actions | {"a save": lambda: team.save(Path(folder, "t"))}).items():
             print(f"{name}, H=20, team of 1,000: {1e3 * np.median([seconds(action) for _ in range(21)]):.1f} ms")
 
 

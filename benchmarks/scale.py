@@ -1,7 +1,8 @@
-"""How time and memory grow with agents, steps and edges."""
+"""How time and memory grow with agents, steps, edges and cores."""
 
 import functools
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import baseline
@@ -26,11 +27,26 @@ def large_team(agents):
     return seconds(run), peak_megabytes()
 
 
+def lone_run(cores, S, A, agents):
+    """Seconds for one replication, in a process that has only this many cores."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    return warm(cp.priors.dirichlet(S, A), cp.Episodic(20), agents=agents, episodes=30, replications=1)
+
+
+def in_a_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 def main():
     table("agents at S, A, H = 100, 10, 20", "two episodes, cold, s", "peak MB")
     for agents in (100, 10_000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            row(agents, *fresh.submit(large_team, agents).result())
+        row(agents, *in_a_fresh_process(large_team, agents))
+
+    table("one replication at S, A, agents", "on one core, s", "on all", "ratio")
+    for case in [(20, 5, 128), (20, 5, 1024), (100, 10, 32)]:
+        one, every = (in_a_fresh_process(lone_run, cores, *case) for cores in (1, None))
+        row(", ".join(map(str, case)), one, every, one / every)
 
     table("ten times the", "from", "time grows by")
     dense, episodic = cp.priors.dirichlet(20, 5), cp.Episodic(20)

@@ -1,58 +1,33 @@
-"""Would stick-breaking free an agent's plan from S², at concentration 1/S and with no declared support?
+"""Many states at concentration 1/S, with no declared support: stick-breaking beside dense draws, in ms."""
 
-A row is then a Dirichlet over the observed successors, plus a Dirichlet process of total mass 1 over all states.
-48 sticks leave less than float32 rounding of that process in all but one row in 10⁹.
-"""
+import functools
 
-import jax
-import jax.numpy as jnp
+import baseline
 import numpy as np
-from timing import cold_and_warm, row, table
+from timing import cold_and_warm, row, seconds, table
 
-from cpsrl_ppl.core.runtime import root_key, x64
-from cpsrl_ppl.inference import variates
-from cpsrl_ppl.planning import finite
-from cpsrl_ppl.planning.world import World
+import cpsrl_ppl as cp
 
-ACTIONS, HORIZON, OBSERVED, STICKS = 5, 20, 8, 48
+ACTIONS, HORIZON, AGENTS, REPLICATIONS = 5, 20, 16, 2
 
 
-def plan(weights, successors, rewards):
-    world = World(weights, 1 / weights.sum(-1), successors, rewards, jnp.zeros(len(rewards), bool), None)
-    return finite.solve(world, HORIZON)[0]
+def ours(states, concentration, episodes):
+    prior = cp.priors.dirichlet(states, ACTIONS, concentration)
+    settings = {"agents": AGENTS, "episodes": episodes, "replications": REPLICATIONS}
+    cold, warm = cold_and_warm(functools.partial(cp.simulate, prior, cp.Episodic(HORIZON), **settings), 1)
+    return cold, 1e3 * warm / (AGENTS * episodes * REPLICATIONS)
 
 
-@jax.jit
-def dense(key, shapes, rewards):
-    return plan(variates.gamma(key, shapes, jnp.float32, by_rows=True), None, rewards)
-
-
-@jax.jit
-def broken(key, counts, seen, rewards):
-    keys, shape = jax.random.split(key, 3), (*rewards.shape, STICKS)
-    gammas = variates.gamma(keys[0], jnp.pad(counts, [(0, 0), (0, 0), (0, 1)], constant_values=1), jnp.float32)
-    cuts = jax.random.uniform(keys[1], shape, jnp.float32)
-    sticks = gammas[..., -1:] * -jnp.diff(cuts.cumprod(-1), prepend=jnp.float32(1))
-    atoms = jax.random.randint(keys[2], shape, 0, len(rewards), jnp.int32)
-    return plan(jnp.concatenate([gammas[..., :-1], sticks], -1), jnp.concatenate([seen, atoms], -1), rewards)
-
-
-@x64
-def compare(states):
-    rng, key, pairs = np.random.default_rng(0), root_key(0), (states, ACTIONS)
-    seen, counts = (
-        rng.integers(states, size=(*pairs, OBSERVED), dtype=np.int32),
-        rng.integers(9, size=(*pairs, OBSERVED)),
-    )
-    rewards, shapes = rng.random(pairs, np.float32), np.full((*pairs, states), 1 / states, np.float32)
-    np.add.at(shapes, (*np.indices(pairs)[..., None], seen), counts)
-    shapes = jax.device_put(shapes)
-    full = cold_and_warm(lambda: dense(key, shapes, rewards).block_until_ready())[1]
-    short = cold_and_warm(lambda: broken(key, counts, seen, rewards).block_until_ready())[1]
-    row(states, 1e3 * full, 1e3 * short, full / short)
+def compare(states, episodes):
+    even, rng = np.full(states, 1 / states), np.random.default_rng(0)
+    cold, listed = ours(states, even, episodes)
+    _, dense = ours(states, even * np.linspace(1, 1 + 1e-9, states), episodes)  # all but the same, and not even
+    mdp = baseline.random_mdp(rng, states, ACTIONS, 1 / states)
+    theirs = 1e3 * seconds(lambda: baseline.episodic(rng, mdp, 4, HORIZON, 2, 1 / states)) / 8
+    row(states, cold, listed, dense, dense / listed, theirs, theirs / listed)
 
 
 if __name__ == "__main__":
-    table("S", "dense draw and plan, ms", "with sticks", "ratio")
+    table("S", "first call, s", "ms per agent-episode", "with dense draws", "ratio", "NumPy", "ratio")
     for size in (100, 500, 2000):
-        compare(size)
+        compare(size, 10)

@@ -16,6 +16,7 @@ from cpsrl_ppl.drivers.truth import Truth
 from cpsrl_ppl.inference import sticks
 from cpsrl_ppl.inference.prior import analyse
 from cpsrl_ppl.planning import finite
+from cpsrl_ppl.team.rules import Rules
 from cpsrl_ppl.team.strategies import View
 
 LEVEL = 1e-6
@@ -63,7 +64,7 @@ def test_lists_hold_exactly_the_observed_successors_or_say_that_they_do_not(seed
     widths = (tallies > 0).sum(-1)
     for pair in zip(*np.nonzero(widths <= 24), strict=True):
         assert sorted(lists.observed[pair]) == [*np.flatnonzero(tallies[pair]), *[70] * (24 - widths[pair])]
-    assert lists.suffice == ((widths > 0) & (widths < 23)).all() or widths.max() == 23
+    assert lists.suffice == ((widths > 0) & (widths < 24)).all()
 
 
 @x64
@@ -101,10 +102,21 @@ def test_regret_is_valued_on_lists_to_float64_rounding():
     np.testing.assert_allclose(finite.evaluate(truth.world, policy), values, atol=1e-13)
 
 
+@x64
 def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
-    class Peeking(cp.strategies.Thompson):
+    class Watching:
         def world(self, view, key):
-            return replace(world := view.sample(key), weights=world.weights * view.possible)
+            widths.add((world := view.sample(key)).weights.shape[-1])
+            return world
 
+    class Unaware(Watching, cp.strategies.Thompson):
+        pass
+
+    class Aware(Unaware):
+        any_layout = True
+
+    for strategy, expected in ((Unaware(), {S}), (Aware(), {48, S})):
+        widths, rules = set(), Rules.of(MODEL, 1, root_key(0), cp.Episodic(2), strategy, 1)
+        jax.eval_shape(lambda rules: rules.plan_one(view_of(rules.model, np.zeros(PAY.shape, int)), 0, 0, True), rules)
+        assert widths == expected
     assert cp.strategies.Shared.any_layout
-    assert not Peeking.any_layout

@@ -52,8 +52,8 @@ def block_width(cells: int, count: int) -> int:
     """
     budget, widest = 2**10, 8
     if not on_cpu():
-        # Each core feeds the device a run of its own.
-        budget, widest = jax.devices()[0].memory_stats()["bytes_limit"] // (2 * CELL_BYTES * cores()), 2 * count - 1
+        memory = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2**32)  # not every allocator says
+        budget, widest = memory // (2 * CELL_BYTES * cores()), 2 * count - 1  # each core feeds it a run of its own
     return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
 
 

@@ -95,7 +95,7 @@ class Support:
         return namespace(dense, self).where(self.mask, dense[..., s, a, self.successors], 0)
 
     def expand(self, values: Array) -> Array:
-        """`[..., S, A, K]` to `[..., S, A, S]`."""
+        """`[..., S, A, K]` to `[..., S, A, S]`. Under a trace, a state may be listed twice, and gets the sum."""
         if self.is_dense:
             return values
         (S, A, _), xp, batch = self.shape, namespace(values, self), values.shape[:-3]

@@ -23,7 +23,7 @@ from ..team.logic import Team, memory_shapes, refit
 from ..team.rules import Rules
 from .pool import Pool
 
-_BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in
+_LIVE_BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in
 
 
 @jax.tree_util.register_dataclass
@@ -131,7 +131,7 @@ class Fleet:
             chains, spares, _ = refit(replace(rules, agents=count), replace(team, epochs=refits), chains)
             refits += 1
         kept = (team.memories, team.earlier)
-        room = rules.width if team.earlier else max(rules.width, _BATCH)
+        room = rules.width if team.earlier else max(rules.width, _LIVE_BATCH)
 
         def plan(batch: np.ndarray, size: int) -> Any:
             own = jax.tree.map(lambda x: x[planners[batch]], kept)

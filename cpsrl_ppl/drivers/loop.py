@@ -1,11 +1,13 @@
 """The compiled loop of a simulation: a team plays in a true MDP, and its regret is accounted outside it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..core.parallel import block_width, for_blocks, over, put_block
@@ -14,6 +16,8 @@ from ..planning import finite
 from ..team.logic import Team
 from ..team.rules import Rules
 from .truth import Truth
+
+_GROUP = 16  # agents whose steps come from one key
 
 
 class Tally(NamedTuple):
@@ -38,7 +42,7 @@ class Plans(NamedTuple):
 
     policies: Array
     forgone: Array  # each policy's regret
-    failed: Array
+    failed: Array  # some plan of the agent's batch could not be trusted
 
 
 @jax.jit
@@ -81,7 +85,17 @@ def _values_policies(rules: Rules) -> bool:
 
 
 def _step_width(state: State) -> int:
-    return max(16, block_width(state.team.limits.size, len(state.states)))
+    return max(_GROUP, block_width(state.team.limits.size, len(state.states)))
+
+
+def _by_groups(draw: Callable[..., Any], key: Array, agents: Array, *columns: Array) -> Any:
+    """`draw(key, *columns)` for a block of agents, with keys that do not depend on how wide blocks are."""
+
+    def group(i: Array) -> Any:
+        members, *own = (column.reshape(-1, _GROUP)[i] for column in (agents, *columns))
+        return draw(jax.random.fold_in(key, members[0]), *own)
+
+    return jax.tree.map(jnp.ravel, over(group, np.arange(len(agents) // _GROUP)))
 
 
 def _forgone(rules: Rules, truth: Truth, policies: Array, count: Array) -> Array:
@@ -110,7 +124,7 @@ def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Arr
     start_key = jax.random.fold_in(jax.random.fold_in(key, 0), team.time)
 
     def place(agents: Array, states: Array) -> Array:
-        uniforms = jax.random.uniform(jax.random.fold_in(start_key, agents[0]), agents.shape)
+        uniforms = _by_groups(lambda key: jax.random.uniform(key, (_GROUP,)), start_key, agents)
         return put_block(states, agents, truth.start_states(uniforms))
 
     def vote(agents: Array, votes: Array) -> Array:
@@ -136,7 +150,7 @@ def _step(rules: Rules, truth: Truth, key: Array, times: Array, state: State) ->
         team, everyone, totals = carried
         states, real = everyone[agents], agents < rules.agents
         actions, ended = team.act(rules, agents, states, stage), rules.model.space.terminal[states]
-        slots, after, rewards = truth.step(jax.random.fold_in(step_key, agents[0]), states, actions, ended)
+        slots, after, rewards = _by_groups(truth.step, step_key, agents, states, actions, ended)
         gaps = truth.gaps[stage, states, actions] + truth.bias[after] - truth.bias[states]
         totals += jnp.where(real, jnp.stack([gaps, rewards]), 0).sum(-1)
         team = team.observe(rules, states, actions, slots, rewards, real & ~ended)

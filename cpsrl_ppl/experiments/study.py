@@ -105,7 +105,7 @@ class Study:
         `go_on` hears of each stretch of steps, and says on how many cores to play the next. Zero pauses the task.
         """
         simulation, drawn = self.begin(task)
-        inspected, snapshots, granted = task.replication < self.inspected, [], 1
+        inspected, snapshots, granted = task.replication < self.inspected, [], max(go_on(0), 1)
         if paused:
             state, chains, positions, health, taken = paused
             simulation = replace(simulation, state=state, chains=chains, positions=positions, health=list(health))

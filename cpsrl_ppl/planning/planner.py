@@ -58,7 +58,8 @@ def plan(
     batch, space, count = mdp.batch_shape, mdp.space, math.prod(mdp.batch_shape)
     if horizon is not None:
         horizon = whole_number("horizon", horizon)
-        require_memory(8.0 * count * horizon * space.shape[0], "this policy", "shorten the horizon")
+        rules = count * horizon if policy is None else horizon
+        require_memory(8.0 * rules * space.shape[0], "this policy", "shorten the horizon")
     given = None if policy is None else _checked_policy(policy, space, horizon)
 
     rows = mdp.rows.reshape(count, *space.support.shape)

@@ -53,8 +53,9 @@ class Strategy:
     any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may come as lists
 
     def __init_subclass__(cls) -> None:
-        if "world" in vars(cls):  # a promise about another class's `world` is not inherited
-            cls.any_layout = vars(cls).get("any_layout", False)
+        """A promise about one `world` is not inherited by another."""
+        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"world", "any_layout"})
+        cls.any_layout = nearest.get("any_layout", False)
 
     @property
     def label(self) -> str:
