@@ -1,5 +1,6 @@
 import itertools
 from fractions import Fraction
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -131,6 +132,17 @@ def test_rows_from_sparse_dirichlets_between_closed_classes_never_make_the_searc
     batch = cp.MDP(rows / rows.sum(-1, keepdims=True), rng.normal(size=(2000, 8, 2)))
     gains = cp.plan(batch).values
     np.testing.assert_allclose(np.einsum("bsat,bt->bsa", batch.transitions, gains).max(-1), gains, atol=1e-10)
+
+
+def test_a_bias_that_is_mostly_rounding_does_not_make_the_search_cycle():
+    """A posterior draw at concentration 10⁻⁴, with traps that last 10³⁰ steps and whose biases nearly cancel."""
+    saved = np.load(Path(__file__).parent / "fixtures" / "cancelling-traps.npz")
+    rows = saved["weights"] * np.random.default_rng(0).uniform(1, 1.001, (120, 64, 2, 64))
+    batch = cp.MDP(rows / rows.sum(-1, keepdims=True), saved["rewards"])
+    found = cp.plan(batch)
+    for transitions, policy, gains in zip(batch.transitions, found.policy, found.values, strict=True):
+        own = limit_of(transitions[range(64), policy]) @ saved["rewards"][range(64), policy]
+        np.testing.assert_allclose(gains, own, atol=1e-9)
 
 
 def test_giving_up_is_an_error(monkeypatch):

@@ -6,6 +6,8 @@ summed from the ways out of k, so nothing is ever subtracted and escapes of prob
 One state of each closed class has no way out and remains, which finds the classes with no separate search.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -30,13 +32,19 @@ def _eliminate(matrix: Array, leak: Array) -> tuple[Array, Array]:
     return visits, remains
 
 
-def discounted_values(matrix: Array, rewards: Array, discount: Array) -> Array:
+class Sizes(NamedTuple):
+    """What the results would be if no rewards cancelled, which sets the rounding in them."""
+
+    gain: Array  # the largest
+    values: Array  # [S]
+
+
+def discounted_values(matrix: Array, rewards: Array, discount: Array) -> tuple[Array, Sizes]:
     visits, _ = _eliminate(discount * matrix, jnp.full(len(matrix), 1 - discount))
-    return rewards + visits @ rewards
+    return rewards + visits @ rewards, Sizes(0.0, abs(rewards) + visits @ abs(rewards))
 
 
-def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array, Array]:
-    """And the largest long-run mean of the rewards' size, which sets the rounding in the gain."""
+def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array, Sizes]:
     visits, remains = _eliminate(matrix, jnp.zeros(len(matrix)))
 
     def until_return(x: Array) -> Array:
@@ -48,4 +56,6 @@ def gain_and_bias(matrix: Array, rewards: Array) -> tuple[Array, Array, Array]:
 
     gain = long_run_mean(rewards)
     bias = jnp.where(remains, 0, until_return(rewards - gain))
-    return gain, bias - jnp.where(remains.sum() > 1, long_run_mean(bias), 0), long_run_mean(abs(rewards)).max()
+    shift = jnp.where(remains.sum() > 1, long_run_mean(bias), 0)
+    size = jnp.where(remains, 0, until_return(abs(rewards - gain))) + abs(shift)
+    return gain, bias - shift, Sizes(long_run_mean(abs(rewards)).max(), size)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..core.runtime import Array
-from .chain import discounted_values, gain_and_bias
+from .chain import Sizes, discounted_values, gain_and_bias
 from .extended import ExtendedWorld
 from .world import World
 
@@ -72,7 +72,7 @@ class _Search(NamedTuple):
     best: Solution
     candidate: Array
     record: Array  # [S]: the highest gain so far
-    slack: Array  # the rounding in `best.gain`
+    sizes: Sizes  # of `best`
     banned: Array  # [S, A]
     one_at_a_time: Array
     rounds: Array
@@ -82,48 +82,50 @@ def _policy_iteration(world: World, discount: Array | None, start: Solution) -> 
     states = jnp.arange(len(start.policy))
 
     def improve(search: _Search) -> _Search:
-        gain, values, slack = _evaluate(world.following(search.candidate), discount)
+        gain, values, sizes = _evaluate(world.following(search.candidate), discount)
         trial = Solution(search.candidate, gain, values, search.best.converged)
 
         # A leak too small to see in a backup can still drain a whole class. When the gain falls, undo the step,
         # switch one state at a time to find the action at fault, and ban that until the gain next rises.
-        margin = jnp.maximum(slack, search.slack)
+        margin = _SAME_GAIN * jnp.maximum(sizes.gain, search.sizes.gain)
         fell = (gain < search.record - margin).any()
         stale = ~fell & (gain > search.record + margin).any()
         at_fault = fell & search.one_at_a_time & (trial.policy != search.best.policy)
         banned, one_at_a_time = search.banned.at[states, trial.policy].max(at_fault), search.one_at_a_time | fell
-        best, slack = jax.tree.map(
-            lambda old, new: jnp.where(fell, old, new), (search.best, search.slack), (trial, slack)
+        best, sizes = jax.tree.map(
+            lambda old, new: jnp.where(fell, old, new), (search.best, search.sizes), (trial, sizes)
         )
 
-        advantage = _advantage(world, discount, best, slack, banned & ~stale)
+        # Values that come from cancelling are rounded by more than their size shows. A lead within that rounding is
+        # often real and so worth trying, but a long search is going round such leads in a circle.
+        trusted = sizes._replace(values=jnp.where(search.rounds > 20 + len(states), sizes.values, abs(best.values)))
+        advantage = _advantage(world, discount, best, trusted, banned & ~stale)
         switch = advantage.max(-1) > 0
         switch &= ~one_at_a_time | (states == switch.argmax())
         return _Search(
             best._replace(converged=~switch.any() & jnp.isfinite(best.values).all()),
             jnp.where(switch, advantage.argmax(-1), best.policy),
             jnp.maximum(search.record, best.gain),
-            slack,
+            sizes,
             banned & ~stale,
             one_at_a_time,
             search.rounds + 1,
         )
 
     nothing, limit = jnp.zeros(world.rewards.shape, bool), 100 + 20 * world.rewards.size
-    search = _Search(start, start.policy, start.gain - jnp.inf, 0.0, nothing, False, 0)
+    search = _Search(start, start.policy, start.gain - jnp.inf, Sizes(0.0, start.values), nothing, False, 0)
     return lax.while_loop(lambda s: ~s.best.converged & (s.rounds < limit), improve, search).best
 
 
-def _evaluate(chain: World, discount: Array | None) -> tuple[Array, Array, Array]:
-    """The gain, the bias or the discounted values, and the rounding in the gain."""
+def _evaluate(chain: World, discount: Array | None) -> tuple[Array, Array, Sizes]:
+    """The gain, and the bias or the discounted values."""
     rewards = chain.rewards[:, 0]
     if discount is not None:
-        return jnp.zeros_like(rewards), discounted_values(chain.matrix(), rewards, discount), 0.0
-    gain, bias, size = gain_and_bias(chain.matrix(), rewards)
-    return gain, bias, _SAME_GAIN * size
+        return jnp.zeros_like(rewards), *discounted_values(chain.matrix(), rewards, discount)
+    return gain_and_bias(chain.matrix(), rewards)
 
 
-def _advantage(world: World, discount: Array | None, current: Solution, slack: Array, banned: Array) -> Array:
+def _advantage(world: World, discount: Array | None, current: Solution, sizes: Sizes, banned: Array) -> Array:
     """Positive where an action beats the policy's beyond rounding: in gain if any does, else in value."""
 
     def over_policy(score: Array) -> Array:
@@ -131,9 +133,9 @@ def _advantage(world: World, discount: Array | None, current: Solution, slack: A
         return jnp.where(banned | (world.rewards == -jnp.inf), -jnp.inf, lead)
 
     q = world.action_values((1.0 if discount is None else discount) * current.values)
-    size = abs(world.rewards) + world.expected(abs(current.values)) + abs(current.values)[:, None]
+    size = abs(world.rewards) + world.expected(sizes.values) + sizes.values[:, None]
     in_value = over_policy(q) - _ROUNDING * size
     if discount is not None:
         return in_value
-    in_gain = over_policy(world.expected(current.gain))
+    in_gain, slack = over_policy(world.expected(current.gain)), _SAME_GAIN * sizes.gain
     return jnp.where((in_gain > 3 * slack).any(), in_gain - 3 * slack, jnp.where(in_gain < -slack, 0, in_value))
