@@ -40,7 +40,7 @@ class Simulation:
         if not truth.solved:
             raise ConvergenceError(f"the true MDP was not finite or {UNCONVERGED}")
         nothing = rules.model.trimmed(Experience.empty(rules.model.space), most * int(times[-1]))
-        team = Team.start(rules, nothing, capacity := capacity_for(most))
+        team = Team.start(rules, nothing, capacity := capacity_for(rules, most))
         tally = Tally(*np.zeros(4))
         state = State(team, np.zeros(capacity, np.int64), tally, np.zeros((MOST_RECORDS, len(tally))), np.int64(0))
         is_large = replace(rules, agents=most).planners * rules.cost >= 4 * LEAST_SHARE

@@ -104,9 +104,13 @@ class Team:
             raise ConvergenceError(f"in epoch {self.epochs}, a sampled MDP was not finite or {UNCONVERGED}")
 
 
-def capacity_for(agents: int) -> int:
-    """Room for whole blocks of this many agents, in coarse steps so that team sizes share compilations."""
-    unit = max(128, block_width(1, agents), 1 << max(agents.bit_length() - 3, 0))
+def capacity_for(rules: Rules, agents: int) -> int:
+    """Room for whole blocks of this many agents, in coarse steps so that team sizes share compilations.
+
+    Unused room is copied with the rest, so the steps are finer where policies are large.
+    """
+    least = 128 if rules.no_policies(1).nbytes <= 2**12 else 16
+    unit = max(least, block_width(1, agents), 1 << max(agents.bit_length() - 3, 0))
     return -(-agents // unit) * unit
 
 
