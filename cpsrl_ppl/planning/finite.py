@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from ..core.runtime import Array
+from ..core.runtime import Array, on_cpu
 from .world import World
 
 
@@ -18,10 +18,10 @@ def solve(world: World, horizon: int) -> tuple[Array, Array]:
 
     def stage(state: tuple[Array, ...], q: Array) -> tuple[Array, ...]:
         left, policy, later, _, _ = state
-        values = q.max(-1)
+        values, rule = _best(q)
         rise = (values - later).mean()
         steady = (abs(values - later - rise) <= rounding * abs(values)).all() if worth_watching else jnp.array(False)
-        policy = lax.dynamic_update_index_in_dim(policy, lax.argmax(q, 1, jnp.int32), left - 1, 0)
+        policy = lax.dynamic_update_index_in_dim(policy, rule, left - 1, 0)
         return left - 1, policy, values, rise, steady
 
     end = (jnp.int32(horizon), jnp.zeros((horizon, len(zeros)), jnp.int32), zeros, zeros[0], False)
@@ -40,3 +40,12 @@ def evaluate(world: World, policy: Array) -> Array:
         return world.following(rule).action_values(values)[:, 0], None
 
     return lax.scan(stage, jnp.zeros_like(world.rewards[:, 0]), policy, reverse=True)[0]
+
+
+def _best(q: Array) -> tuple[Array, Array]:
+    """Each state's highest value and the first action that has it. On a CPU, `argmax` would branch, and be slower."""
+    if not on_cpu():
+        return q.max(-1), lax.argmax(q, 1, jnp.int32)
+    q = lax.optimization_barrier(q)  # or each reader would compute it again, and might round it differently
+    values, A = q.max(-1), q.shape[1]
+    return values, jnp.where(q == values[:, None], jnp.arange(A, dtype=jnp.int32), A - 1).min(-1)
