@@ -30,6 +30,10 @@ def x64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return wrapped
 
 
+# For the loops in which agents draw. Left alone, XLA fills only half of an AVX-512 register.
+wide_jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+
 def static(**options: Any) -> Any:
     """A field of a `pytree` that is compiled in, not traced."""
     return dataclasses.field(metadata={"static": True}, **options)

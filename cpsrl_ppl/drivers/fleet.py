@@ -15,7 +15,7 @@ import numpy as np
 from ..core.checks import require_memory
 from ..core.experience import Experience
 from ..core.parallel import cores, for_blocks, over, put_block
-from ..core.runtime import Array, x64
+from ..core.runtime import Array, wide_jit, x64
 from ..inference.metric import Metric
 from ..inference.nuts import Chains
 from ..inference.population import Population
@@ -159,7 +159,7 @@ def _bare(experience: Experience) -> Experience:
     return replace(experience, space=None, observations=None)  # type: ignore[arg-type]
 
 
-@jax.jit
+@wide_jit
 def _plan_batch(rules: Rules, experience: Experience, epoch: Array, count: Array, *columns: Any) -> Any:
     """Policies, whether each can be trusted, and memories, for the first `count` rows of the columns."""
     posterior = rules.model.given(experience)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from ..core.parallel import block_width, for_blocks, over, put_block
-from ..core.runtime import Array
+from ..core.runtime import Array, wide_jit
 from ..planning import finite
 from ..team.logic import Team
 from ..team.rules import Rules
@@ -45,13 +45,13 @@ class Plans(NamedTuple):
     failed: Array  # some plan of the agent's batch could not be trusted
 
 
-@jax.jit
+@wide_jit
 def plan_batch(rules: Rules, truth: Truth, team: Team, positions: Array, first: Array, count: Array) -> Plans:
     team = team.replan(rules, positions, first, count)
     return Plans(team.policies, _forgone(rules, truth, team.policies, count), jnp.full(len(positions), team.failed))
 
 
-@jax.jit
+@wide_jit
 def advance(
     rules: Rules,
     truth: Truth,
