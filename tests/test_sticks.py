@@ -115,8 +115,11 @@ def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
     class Aware(Unaware):
         any_layout = True
 
-    for strategy, expected in ((Unaware(), {S}), (Aware(), {48, S})):
+    class Mixed(cp.strategies.Shared, Unaware):
+        pass
+
+    for strategy, expected in ((Unaware(), {S}), (Mixed(), {S}), (Aware(), {48, S})):
         widths, rules = set(), Rules.of(MODEL, 1, root_key(0), cp.Episodic(2), strategy, 1)
         jax.eval_shape(lambda rules: rules.plan_one(view_of(rules.model, np.zeros(PAY.shape, int)), 0, 0, True), rules)
         assert widths == expected
-    assert cp.strategies.Shared.any_layout
+    assert cp.strategies.Shared().takes_lists

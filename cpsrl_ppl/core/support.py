@@ -99,10 +99,8 @@ class Support:
         if self.is_dense:
             return values
         (S, A, _), xp, batch = self.shape, namespace(values, self), values.shape[:-3]
-        cells, dense = (
-            self.successors + S * xp.arange(S * A).reshape(S, A, 1),
-            xp.zeros((*batch, S * A * S), values.dtype),
-        )
+        cells = self.successors + S * xp.arange(S * A).reshape(S, A, 1)
+        dense = xp.zeros((*batch, S * A * S), values.dtype)
         if xp is np:
             dense[..., cells[self.mask]] = values[..., self.mask]
         else:

@@ -174,6 +174,5 @@ def _plan_batch(rules: Rules, experience: Experience, epoch: Array, count: Array
         return jax.tree.map(lambda old, new: put_block(old, rows, new), made, over(plan, rows))
 
     room, memories = len(columns[0]), columns[3]
-    return for_blocks(
-        count, rules.width, plan_block, (jnp.zeros_like(rules.no_policies(room)), np.ones(room, bool), memories)
-    )
+    blank = (jnp.zeros_like(rules.no_policies(room)), np.ones(room, bool), memories)
+    return for_blocks(count, rules.width, plan_block, blank)

@@ -113,10 +113,8 @@ def _forgone(rules: Rules, truth: Truth, policies: Array, count: Array) -> Array
 
 def _replan(rules: Rules, truth: Truth, key: Array, state: State, positions: Array, plans: Plans | None) -> State:
     if plans:
-        team, forgone = (
-            replace(state.team.next_epoch(rules), policies=plans.policies, failed=plans.failed.any()),
-            plans.forgone,
-        )
+        team = replace(state.team.next_epoch(rules), policies=plans.policies, failed=plans.failed.any())
+        forgone = plans.forgone
     else:
         team = state.team.replan(rules, positions, 0, rules.planners)
         forgone = _forgone(rules, truth, team.policies, rules.planners)

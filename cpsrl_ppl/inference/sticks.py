@@ -17,7 +17,7 @@ from ..core.runtime import Array
 from ..core.support import Support
 from . import variates
 
-MISPLACED = 2.0**-32  # the most of a row that the pieces beyond its list may be expected to hold
+_MISPLACED = 2.0**-32  # the most of a row that the pieces beyond its list may be expected to hold
 _SLOTS = 48  # for a total concentration of about 1: 32 pieces, and room for what that prior expects to observe
 
 
@@ -45,7 +45,7 @@ def gather(concentration: Array, tallies: Array, slots: int) -> Sticks:
     pieces = (observed == S).sum(-1)
     misplaced = mass / (mass + counts.sum(-1)) * (mass / (mass + 1)) ** pieces
     shapes = jnp.concatenate([jnp.maximum(counts, 1), mass + 1, jnp.ones_like(mass)], axis=None)
-    suffice = ((mass == 0) | ((pieces > 0) & (misplaced <= MISPLACED))).all()
+    suffice = ((mass == 0) | ((pieces > 0) & (misplaced <= _MISPLACED))).all()
     mass = jnp.where(mass > 0, jnp.maximum(mass, variates.least(jnp.float32)), 0)
     return Sticks(observed, tallies, mass.astype(jnp.float32), variates.partition(shapes), suffice)
 

@@ -50,7 +50,7 @@ class Rules:
         """Whether that beats dense rows. The stationary planner solves lists exactly only up to some size."""
         S, slots = self.model.space.shape[0], self.model.slots
         is_solvable = S <= EXACT_STATES or not self.protocol.restarts
-        return bool(slots and _SLOT_COST * slots < S and is_solvable and self.strategy.any_layout)
+        return bool(slots and _SLOT_COST * slots < S and is_solvable and self.strategy.takes_lists)
 
     @property
     def cost(self) -> int:

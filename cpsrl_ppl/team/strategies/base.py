@@ -52,10 +52,11 @@ class Strategy:
     growth: ClassVar[Any] = None  # or a number: replan, within an episode too, when a count has grown by this factor
     any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may come as lists
 
-    def __init_subclass__(cls) -> None:
-        """A promise about one `world` is not inherited by another."""
-        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"world", "any_layout"})
-        cls.any_layout = nearest.get("any_layout", False)
+    @property
+    def takes_lists(self) -> bool:
+        """`any_layout`, unless that was said of an ancestor's `world` and not of this one."""
+        classes = map(vars, type(self).__mro__)
+        return next(own for own in classes if own.keys() & {"world", "any_layout"}).get("any_layout", False)
 
     @property
     def label(self) -> str:
