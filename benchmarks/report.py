@@ -1,4 +1,4 @@
-"""What saving a run and reporting it cost. Each case is meant for a fresh process, so that compiling is counted."""
+"""What saving a run and reporting it cost. Compiling is counted. Name cases to run only those."""
 
 import sys
 import tempfile
