@@ -24,20 +24,22 @@ def run():
 
 
 @x64
-def played(study, cores, **changes):
-    one = replace(study.begin(Task("thompson", AGENTS, 0))[0], **changes)
+def played(study, cores):
+    one = study.begin(Task("thompson", AGENTS, 0))[0]
     while one.time < study.steps:
         one.advance(min(one.time + 4, study.steps), cores)
     return one
 
 
 def test_cores_that_share_a_team_give_the_result_of_the_team_loop(run):
-    alone, shared = played(run.study, 1, divisible=False), played(run.study, 3)
+    lone = replace(run.study, replications=1)
+    looped, single, shared = played(run.study, 1), played(lone, 1), played(lone, 3)
     assert shared.divisible
+    assert not looped.divisible
     assert shared.rules.in_batches(lambda agents, _: agents[:1], AGENTS, 128, 3).tolist() == [0, 8, 16]
-    np.testing.assert_array_equal(shared.records.regret, run.regret[0])
-    np.testing.assert_allclose(alone.records.regret, run.regret[0], rtol=1e-14)
-    np.testing.assert_array_equal(alone.state.team.policies, shared.state.team.policies)
+    np.testing.assert_array_equal(shared.records.regret, single.records.regret)
+    np.testing.assert_allclose(shared.records.regret, run.regret[0], rtol=1e-14)
+    np.testing.assert_array_equal(shared.state.team.policies, looped.state.team.policies)
 
 
 def test_regret_on_lists_is_that_of_an_independent_implementation(run):

@@ -35,15 +35,16 @@ class Simulation:
     health: list[tuple[int, Health]] = field(default_factory=list)  # the step and outcome of each refit
 
     @classmethod
-    def start(cls, rules: Rules, truth: Truth, key: Array, times: np.ndarray, most: int) -> "Simulation":
-        """Teams of up to `most` agents share its compiled code."""
+    def start(cls, rules: Rules, truth: Truth, key: Array, times: np.ndarray, most: int, runs: int) -> "Simulation":
+        """One of `runs` runs that share compiled code, with teams of up to `most` agents."""
         if not truth.solved:
             raise ConvergenceError(f"the true MDP was not finite or {UNCONVERGED}")
         nothing = rules.model.trimmed(Experience.empty(rules.model.space), most * int(times[-1]))
         team = Team.start(rules, nothing, capacity := capacity_for(rules, most))
         tally = Tally(*np.zeros(4))
         state = State(team, np.zeros(capacity, np.int64), tally, np.zeros((MOST_RECORDS, len(tally))), np.int64(0))
-        is_large = replace(rules, agents=most).planners * rules.cost >= 4 * LEAST_SHARE
+        # Every run would hold Python's lock for a millisecond of each epoch, which the largest team must repay.
+        is_large = replace(rules, agents=most).planners * rules.cost >= 4 * LEAST_SHARE * runs
         return cls(rules, truth, key, times, state, is_large and on_cpu() and team.memories is None)
 
     @property

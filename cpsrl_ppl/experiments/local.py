@@ -22,12 +22,12 @@ def turn(
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
     """`report` hears of each task's steps as they are played. An error or Ctrl-C pauses every task."""
-    stop, total = threading.Event(), len(study.tasks)
+    stop = threading.Event()
 
     def play(task: Task) -> None:
         def go_on(steps: int) -> int:
             report(task, steps)
-            return 0 if stop.is_set() else math.ceil(cores() / (total - len(journal.outcomes)))
+            return 0 if stop.is_set() else math.ceil(cores() / (study.runs - len(journal.outcomes)))
 
         try:
             result: Outcome | Paused | None = journal.paused(task)

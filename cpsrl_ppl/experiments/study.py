@@ -86,6 +86,10 @@ class Study:
         return unit * np.unique(np.maximum(spaced, 1)) if count > MOST_RECORDS else unit * np.arange(1, count + 1)
 
     @property
+    def runs(self) -> int:
+        return len(self.strategies) * len(self.agents) * self.replications
+
+    @property
     def tasks(self) -> list[Task]:
         """Largest teams first, so that the cores finish together."""
         sizes = sorted(self.agents, reverse=True)
@@ -96,7 +100,7 @@ class Study:
         drawn = None if self.env else draw_from(self.prior, self.seed, task.replication)
         truth = self._solve(drawn.mdp) if drawn else self._fixed_truth
         rules, key = jax.device_put(self._rules(task, truth.mdp)), root_key(self.seed, 2, task.replication)
-        return Simulation.start(rules, truth, key, self.times, max(self.agents)), drawn
+        return Simulation.start(rules, truth, key, self.times, max(self.agents), self.runs), drawn
 
     @x64
     def play(self, task: Task, paused: Paused | None, go_on: Callable[[int], int]) -> Outcome | Paused:
@@ -135,9 +139,8 @@ class Study:
         one_run = (
             most * (per_agent + kept) + 120.0 * model.space.support.mask.size + 16.0 * self.protocol.stages * S * A
         )
-        runs = len(self.strategies) * len(self.agents) * self.replications
         require_memory(
-            one_run * min(runs, cores()) + runs * (100.0 * len(self.times) + 2000),
+            one_run * min(self.runs, cores()) + self.runs * (100.0 * len(self.times) + 2000),
             f"a run of {most:,} agents and {self.replications:,} replications",
             "use fewer agents or replications, shorten the horizon, or declare a support",
         )
