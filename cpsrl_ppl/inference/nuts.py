@@ -14,7 +14,7 @@ from jax import lax
 from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
 
 from ..core.experience import Experience
-from ..core.runtime import Array, to_host
+from ..core.runtime import Array, joined
 from .latents import Latents
 from .model import Model
 
@@ -97,7 +97,7 @@ def _key(words: Array) -> Array:
 def _in_blocks(function: Callable[..., Any], *arrays: Any) -> Any:
     starts = range(0, len(jax.tree.leaves(arrays)[0]), BLOCK)
     results = [function(*jax.tree.map(lambda x, i=i: x[i : i + BLOCK], arrays)) for i in starts]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *to_host(results))
+    return joined(results)
 
 
 @functools.partial(jax.jit, static_argnums=0)
