@@ -49,8 +49,13 @@ class Latents:
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        program = self.at.lower(jax.ShapeDtypeStruct((self.size,), float)).as_text()
-        return hashlib.sha256(program.encode()).digest()
+        """Of the program, the classes that it returns, and its constants, which the program's text may leave out."""
+        program, result = jax.make_jaxpr(self._at, return_shape=True)(jax.ShapeDtypeStruct((self.size,), float))
+        text = self.at.lower(jax.ShapeDtypeStruct((self.size,), float)).as_text()
+        digest = hashlib.sha256(f"{text}{jax.tree.structure(result)}".encode())
+        for constant in program.consts:
+            digest.update(np.asarray(constant).tobytes())
+        return digest.digest()
 
     def __hash__(self) -> int:
         return hash(self._digest)
