@@ -10,31 +10,32 @@ from numpyro.infer import MCMC, NUTS
 from timing import cold_and_warm, gallery, row, seconds, table
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import x64
-from cpsrl_ppl.inference import likelihood, population
+from cpsrl_ppl.beliefs.fixed import FixedTransitions
+from cpsrl_ppl.runtime.arrays import with_float64
+from cpsrl_ppl.sampling import sampler_for
 
 AGENTS, EPISODES, HORIZON = 32, 100, 20
 
 
 def sampler(prior, draws, **options):
     def model(experience):
-        numpyro.factor("data", likelihood.of_rows(prior().rows, experience).sum())
+        numpyro.factor("data", FixedTransitions(prior().rows).log_evidence(experience))
 
     return MCMC(NUTS(model), num_warmup=500, num_samples=draws, progress_bar=False, **options)
 
 
-@x64
+@with_float64
 def compare(name):
     prior, stops = gallery(name)["prior"], range(HORIZON, EPISODES * HORIZON + 1, HORIZON)
     run = cp.simulate(prior, cp.Episodic(HORIZON), agents=AGENTS, episodes=EPISODES, checkpoints=stops)
-    model, history = run.study.prior.model, [each.experience for each in next(iter(run.outcomes.values())).snapshots]
+    model, history = run.study.prior.model, [each.statistics for each in next(iter(run.outcomes.values())).snapshots]
     history, sizes = jax.tree.map(np.asarray, history), []
 
     def follow():
         rng = np.random.default_rng(0)
-        chains, sizes[:] = population.start(model, history[0], rng), []
+        state, sizes[:] = sampler_for(model).init(model, history[0], rng), []
         for experience in history:
-            chains, _, health = population.refit(model, chains, experience, AGENTS, rng)
+            state, _, health = sampler_for(model).update(model, state, experience, AGENTS, rng)
             sizes.append(health.ess)
 
     ours, sites = cold_and_warm(follow, 1)[1] / EPISODES, set(model.latents.labels)
@@ -62,7 +63,7 @@ def main():
         prior = gallery(name)["prior"]
         simulate = functools.partial(cp.simulate, prior, cp.Episodic(HORIZON), **settings)
         times = cold_and_warm(simulate, 1)
-        experience = next(iter(simulate().outcomes.values())).snapshots[-1].experience
+        experience = simulate().experience()
         row(name, *times, cold_and_warm(lambda p=prior, e=experience: cp.fit(p, e).sample(2000), 1)[1])
 
     table("prior", "parameters", "ESS", "ms per refit", "MCMC in one jit", "ratio", "MCMC.run", "ratio")

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.extras import require
 from cpsrl_ppl.logs import Recommendation
+from cpsrl_ppl.runtime.extras import require
 
 HORIZON = 500
 DEATH, SURVIVAL, AFTER = 713, 714, 715

@@ -1,24 +1,24 @@
 """Concurrent Thompson sampling for MDPs, with priors written in NumPyro."""
 
 from . import diagnostics, envs, figures, priors
-from .conformance import check_strategy
-from .core.checks import ConvergenceError
-from .core.experience import Experience
-from .core.mdp import MDP
-from .core.support import Support
-from .core.version import __version__
 from .diagnostics import calibrate
-from .drivers.coordinator import Coordinator
-from .drivers.gymnasium import train
-from .drivers.remote import RemoteCoordinator
-from .experiments.run import Run, load
-from .experiments.sweep import simulate
-from .inference.posterior import Posterior, fit
+from .experiments.conformance import check_strategy
+from .experiments.simulate import simulate
 from .inference.prior import routes
 from .logs import read_log, recommend
 from .planning.planner import Plan, plan
 from .planning.structure import bias_span, communicating_classes, diameter, graph, reachable
 from .reporting import report
+from .results.posterior import Posterior, fit
+from .results.run import Run, load
+from .runners.cluster.remote import RemoteCoordinator
+from .runners.gymnasium.train import train
+from .runners.live.coordinator import Coordinator
+from .runtime.checks import ConvergenceError
+from .runtime.version import __version__
+from .spec.experience import Experience
+from .spec.mdp import MDP
+from .spec.support import Support
 from .team import strategies
 from .team.protocols import Continuing, Episodic
 from .team.strategies import Strategy

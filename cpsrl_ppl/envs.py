@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from .core.checks import whole_number
-from .core.mdp import MDP
-from .core.support import Support
+from .runtime.checks import whole_number
+from .spec.mdp import MDP
+from .spec.support import Support, require_room_for_rows
 
 __all__ = ["bipolar_chain", "deep_sea", "parallel_chains", "random_mdp", "river_swim"]
 
@@ -79,6 +79,7 @@ def random_mdp(states: int = 10, actions: int = 5, concentration: float = 1.0, s
     shape = whole_number("states", states), whole_number("actions", actions)
     if not 0 < concentration < np.inf:
         raise ValueError(f"concentration must be positive, not {concentration}")
+    require_room_for_rows((*shape, states))
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     return MDP(rng.dirichlet(np.full(states, concentration), shape), rng.random(shape))
 

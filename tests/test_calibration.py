@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import x64
 from cpsrl_ppl.diagnostics.calibration import received_worlds
-from cpsrl_ppl.inference import population
+from cpsrl_ppl.runtime.arrays import with_float64
+from cpsrl_ppl.sampling.smc import SMC
 from cpsrl_ppl.team.strategies import Thompson
 
 GALLERY = {path.stem: path for path in sorted((Path(__file__).parents[1] / "models").glob("*.py"))}
@@ -33,15 +33,15 @@ def test_the_gallery_is_calibrated(name):
 
 @pytest.mark.parametrize("fault", ["huddled", "deaf"])
 def test_a_broken_nuts_sampler_fails(monkeypatch, fault):
-    refit = population.refit
+    update = SMC.update
 
-    def broken(model, chains, experience, *arguments):
+    def broken(self, model, state, statistics, *arguments):
         if fault == "deaf":
-            return refit(model, chains, chains.experience, *arguments)
-        chains, draws, health = refit(model, chains, experience, *arguments)
-        return chains, (draws + draws.mean((0, 1))) / 2, health
+            return update(self, model, state, state.statistics, *arguments)
+        refit = update(self, model, state, statistics, *arguments)
+        return refit._replace(draws=(refit.draws + refit.draws.mean((0, 1))) / 2)
 
-    monkeypatch.setattr(population, "refit", broken)
+    monkeypatch.setattr(SMC, "update", broken)
     result = cp.calibrate(gallery("queue"), PROTOCOL, agents=64, episodes=3, replications=30)
     assert not result.passed
     assert "FAILED" in repr(result)
@@ -53,9 +53,8 @@ class Overconfident(Thompson):
     """Counts every transition four times."""
 
     def world(self, view, key):
-        model = view.posterior.model
-        rows = model.rows.update(replace(view.experience, tallies=3 * view.experience.tallies))
-        return replace(view, posterior=replace(view.posterior, model=replace(model, rows=rows))).sample(key)
+        thrice = replace(view.statistics, transition_counts=3 * view.statistics.transition_counts)
+        return replace(view, transitions=view.transitions.update(thrice)).sample(key)
 
 
 def test_exact_draws_pass_and_overconfident_ones_fail():
@@ -67,14 +66,14 @@ def test_exact_draws_pass_and_overconfident_ones_fail():
     assert len(cp.figures.calibration(result).axes[0].lines) == len(result.summary())
 
 
-@x64
+@with_float64
 def test_the_ranked_worlds_are_those_that_the_agents_planned_in():
     study = cp.simulate(cp.priors.dirichlet(3, 2, 2.0), cp.Continuing(), agents=59, steps=1).study
     simulation, _ = study.begin(study.tasks[0])
-    before = simulation.state.team
-    rows, rewards = received_worlds(simulation.rules, before.experience, before.epochs, np.zeros((59, 0)))
+    before = simulation.state
+    rows, rewards = received_worlds(simulation.config, before.statistics, 1, np.zeros((59, 0)))
     simulation.advance(1)
-    np.testing.assert_array_equal(cp.plan(cp.MDP(rows, rewards)).policy, simulation.state.team.policies[:59, 0])
+    np.testing.assert_array_equal(cp.plan(cp.MDP(rows, rewards)).policy, simulation.state.plans.policies[:59, 0])
 
 
 def test_bad_arguments_are_refused():

@@ -24,13 +24,14 @@ from test_coordinator import EPISODIC, NEXT, PAY, PRIOR, A, Clock, H, S, play, s
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
-from cpsrl_ppl.core import checkpoint
-from cpsrl_ppl.drivers.simulation import Simulation
-from cpsrl_ppl.experiments import local
-from cpsrl_ppl.experiments.journal import Journal
+from cpsrl_ppl.runners.compiled.simulation import Simulation
+from cpsrl_ppl.runners.sweep import local
+from cpsrl_ppl.runners.sweep.journal import Journal
+from cpsrl_ppl.storage.archive import Archive
+from cpsrl_ppl.storage.files import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
-VERSIONS = range(1, checkpoint.FORMAT_VERSION + 1)
+VERSIONS = range(1, FORMAT_VERSION + 1)
 SWEEP = {"agents": [1, 3], "episodes": 6, "replications": 2, "env": cp.MDP(np.eye(S)[NEXT], PAY, np.eye(S)[0])}
 
 
@@ -62,7 +63,7 @@ def interrupt_after(patch, stretches):
             raise KeyboardInterrupt
 
     patch.setattr(local, "cores", lambda: 1)
-    patch.setattr(local, "TURN", 0)
+    patch.setattr(local, "TIME_SLICE", 0)
     patch.setattr(Simulation, "advance", one_step)
     patch.setattr(Journal, "keep", keep_or_stop)
     return played
@@ -126,16 +127,16 @@ def test_a_cut_or_a_flipped_bit_is_refused_or_harmless(saved, place, bit):
     data[at] ^= (1 << bit) % 256
     path.write_bytes(data[:at] if bit == 8 else data)
     try:
-        found = checkpoint.Checkpoint.read(path, "coordinator")
+        found = Archive.read(path, "coordinator")
     except ValueError as error:
         assert "is damaged" in str(error)  # noqa: PT017
     else:
-        whole = checkpoint.Checkpoint.read(saved, "coordinator")
+        whole = Archive.read(saved, "coordinator")
         np.testing.assert_equal((found.settings, found.arrays), (whole.settings, whole.arrays))
 
 
 def test_a_newer_format_and_a_pickle_are_refused(tmp_path):
-    for version, message in ((checkpoint.FORMAT_VERSION + 1, "upgrade cpsrl-ppl"), (1, "allow_pickle")):
+    for version, message in ((FORMAT_VERSION + 1, "upgrade cpsrl-ppl"), (FORMAT_VERSION, "allow_pickle")):
         np.savez(path := tmp_path / "team.npz", trap=np.array([{}], object))
         with zipfile.ZipFile(path, "a") as archive:
             header = {"format": "cpsrl coordinator", "format_version": version, "settings": {}, "arrays": ["trap"]}
@@ -240,8 +241,8 @@ def test_the_same_command_carries_on_after_ctrl_c(tmp_path, monkeypatch, capsys)
 
 
 if __name__ == "__main__":
-    under_way()[0].save(FIXTURES / f"coordinator-{checkpoint.FORMAT_VERSION}.npz")
-    shutil.rmtree(folder := FIXTURES / f"study-{checkpoint.FORMAT_VERSION}", ignore_errors=True)
+    under_way()[0].save(FIXTURES / f"coordinator-{FORMAT_VERSION}.npz")
+    shutil.rmtree(folder := FIXTURES / f"study-{FORMAT_VERSION}", ignore_errors=True)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         interrupt_after(patch, 6 * H + 7)
         cp.simulate(PRIOR, EPISODIC, **SWEEP, resume=folder)

@@ -17,11 +17,11 @@ from test_coordinator import EPISODIC, NEXT, PAY, PRIOR, A, H, S, play
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
-from cpsrl_ppl.core.cluster import connect, loopback_only
-from cpsrl_ppl.drivers.remote import RemoteCoordinator
-from cpsrl_ppl.drivers.simulation import Simulation
-from cpsrl_ppl.experiments import local
-from cpsrl_ppl.experiments.journal import Journal
+from cpsrl_ppl.runners.cluster.connection import connect, loopback_only
+from cpsrl_ppl.runners.cluster.remote import RemoteCoordinator
+from cpsrl_ppl.runners.compiled.simulation import Simulation
+from cpsrl_ppl.runners.sweep import local
+from cpsrl_ppl.runners.sweep.journal import Journal
 
 SWEEP = SWEEP | {"env": None, "replications": 6}
 
@@ -84,7 +84,7 @@ def test_an_interrupted_sweep_carries_on_anywhere(address, tmp_path, monkeypatch
         if len(self.outcomes) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(local, "TURN", 0)
+    monkeypatch.setattr(local, "TIME_SLICE", 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(Journal, "keep", keep_or_stop)
         cp.simulate(PRIOR, EPISODIC, **SWEEP, cluster=address, resume=tmp_path)

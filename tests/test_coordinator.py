@@ -1,9 +1,8 @@
-"""The live driver, against the compiled one and against counts kept by hand."""
+"""The live runner, against counts kept by hand. `test_lockstep.py` holds it against the compiled one."""
 
 import threading
 from dataclasses import dataclass, replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -13,10 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import x64
-from cpsrl_ppl.experiments.study import Study, Task
-from cpsrl_ppl.inference.prior import analyse
-from cpsrl_ppl.team.strategies import strategy_of
 
 S, A, H = 5, 2, 4
 EPISODIC = cp.Episodic(H)
@@ -66,35 +61,6 @@ def play(team, states, steps):
         team.observe(states, actions, PAY[states, actions], NEXT[states, actions])
         states[:] = NEXT[states, actions]
     return np.array(taken)
-
-
-@pytest.mark.parametrize(
-    ("prior", "protocol", "strategy"),
-    [
-        (PRIOR, EPISODIC, "thompson"),
-        (PRIOR, EPISODIC, "ucrl"),
-        (PRIOR, EPISODIC, "seed"),
-        (PRIOR, cp.Continuing("tsde"), "seed"),
-        (shared_mean, EPISODIC, "thompson"),
-    ],
-)
-@x64
-def test_in_lockstep_it_gathers_the_same_experience_as_the_compiled_driver(prior, protocol, strategy):
-    """In a deterministic world the same experience needs the same draws, plans and schedule."""
-    n, steps, analysed = 11, 6 * H, analyse(prior)
-    world = cp.MDP(np.eye(S)[NEXT], PAY, np.eye(S)[0])
-    chosen = {strategy: strategy_of(strategy).prepared(analysed)}
-    study = Study(analysed, protocol, world, chosen, [n], steps, 1, 3, [steps], 1)
-    outcome = study.play(Task(strategy, n, 0), None, lambda _: 1)
-
-    team, states = cp.Coordinator(prior, protocol, agents=n, seed=3, strategy=strategy), np.zeros(n, int)
-    for _ in range(steps // H):
-        play(team, states, H)
-        states *= protocol.restarts
-    compiled = outcome.snapshots[0].experience
-    np.testing.assert_array_equal(team.experience.counts, compiled.counts)
-    np.testing.assert_allclose(team.experience.rewards.mean, compiled.rewards.mean, atol=1e-12)
-    assert team.epochs == outcome.records.epochs[-1]
 
 
 def test_epochs_end_when_a_pooled_count_doubles():
@@ -244,7 +210,7 @@ GOOD = {"states": [0, 1], "actions": [0, 1], "rewards": [0.0, 1.0], "next_states
         ({"actions": [0]}, "equally long"),
         ({"rewards": [0.0, np.nan]}, "finite"),
         ({"rewards": ["0", "1"]}, "must be numbers"),
-        ({"rewards": [0.0, 2.0]}, "takes values from 0 to 1"),
+        ({"rewards": [0.0, 2.0]}, "takes only values from 0 to 1"),
         ({"next_states": [1, 0]}, "state 1, action 1, next state 0, which the prior forbids"),
         ({"agents": [0, 2]}, "agents must lie between"),
         ({"agents": [0]}, "2 states for 1 agents"),
@@ -256,10 +222,10 @@ GOOD = {"states": [0, 1], "actions": [0, 1], "rewards": [0.0, 1.0], "next_states
 def test_a_bad_report_is_refused_and_changes_nothing(change, message):
     prior = cp.priors.dirichlet(S, A, rewards="bernoulli", support=np.broadcast_to(np.arange(S) > 0, (S, A, S)))
     team = cp.Coordinator(prior, EPISODIC, agents=2)
-    before = jax.tree.map(np.array, team._fleet)
+    before = team._pack()
     with pytest.raises((ValueError, TypeError), match=message):
         team.observe(**GOOD | change)
-    jax.tree.map(np.testing.assert_array_equal, before, team._fleet)
+    np.testing.assert_equal(team._pack(), before)
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ import pytest
 from scipy import stats
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import root_key, x64
-from cpsrl_ppl.inference import variates
+from cpsrl_ppl.beliefs import variates
+from cpsrl_ppl.runtime.arrays import with_float64
 
 LEVEL = 1e-6
-gamma = x64(jax.jit(lambda key, shapes: variates.gamma(key, shapes, jnp.float64)))
+gamma = with_float64(jax.jit(lambda key, shapes: variates.gamma(key, shapes, jnp.float64)))
 
 
 @pytest.mark.parametrize("shape", [0.05, 0.5, 1, 1.001, 2, 7.5, 100, 1e4, 1e6, 1e9])
 def test_a_million_gammas_have_the_exact_distribution(shape):
-    draws = np.asarray(gamma(root_key(1), np.full(1_000_001, shape)))
+    draws = np.asarray(gamma(jax.random.key(1), np.full(1_000_001, shape)))
     # Rounding to float32 alone moves the distribution function by up to 8e-4 at the largest shape.
     assert stats.kstest(draws, stats.gamma(shape).cdf).statistic < stats.kstwo.isf(LEVEL, len(draws)) + 8e-4 * (
         shape > 1e8

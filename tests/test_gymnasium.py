@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.drivers.discrete import Numbering
+from cpsrl_ppl.runners.gymnasium.numbering import Numbering
 
 LIMIT = 4
 

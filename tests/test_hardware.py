@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.parallel import cores
-from cpsrl_ppl.core.runtime import x64
-from cpsrl_ppl.drivers import fleet, loop
-from cpsrl_ppl.experiments.study import Task
+from cpsrl_ppl.runners.compiled import loop
+from cpsrl_ppl.runners.sweep.study import Task
+from cpsrl_ppl.runtime.arrays import with_float64
+from cpsrl_ppl.runtime.limits import cores
+from cpsrl_ppl.team.batches import plan_in_batches
 
 S, AGENTS = 201, 23
 LARGE = cp.priors.dirichlet(S, 3, 1 / S)
@@ -23,7 +24,7 @@ def run():
     return cp.simulate(LARGE, cp.Episodic(6), episodes=8, agents=AGENTS, replications=24)
 
 
-@x64
+@with_float64
 def played(study, cores):
     one = study.begin(Task("thompson", AGENTS, 0))[0]
     while one.time < study.steps:
@@ -34,12 +35,12 @@ def played(study, cores):
 def test_cores_that_share_a_team_give_the_result_of_the_team_loop(run):
     lone = replace(run.study, replications=1)
     looped, single, shared = played(run.study, 1), played(lone, 1), played(lone, 3)
-    assert shared.divisible
-    assert not looped.divisible
-    assert shared.rules.in_batches(lambda agents, _: agents[:1], AGENTS, 128, 3).tolist() == [0, 8, 16]
+    assert shared.plan_on_threads
+    assert not looped.plan_on_threads
+    assert plan_in_batches(shared.config, lambda agents, _: agents[:1], AGENTS, 128, 3).tolist() == [0, 8, 16]
     np.testing.assert_array_equal(shared.records.regret, single.records.regret)
     np.testing.assert_allclose(shared.records.regret, run.regret[0], rtol=1e-14)
-    np.testing.assert_array_equal(shared.state.team.policies, looped.state.team.policies)
+    np.testing.assert_array_equal(shared.state.plans.policies, looped.state.plans.policies)
 
 
 def test_regret_on_lists_is_that_of_an_independent_implementation(run):
@@ -50,7 +51,7 @@ def test_regret_on_lists_is_that_of_an_independent_implementation(run):
 
 def test_live_agents_get_the_same_plans_in_any_batches_on_any_cores(monkeypatch):
     def actions(cores, groups):
-        monkeypatch.setattr(fleet, "cores", lambda: cores)
+        monkeypatch.setattr("cpsrl_ppl.runners.live.team.cores", lambda: cores)
         team, everyone = cp.Coordinator(cp.priors.dirichlet(20, 5), cp.Episodic(20), 500), np.arange(500)
         return np.concatenate([team.act(group % 20, agents=group) for group in np.array_split(everyone, groups)])
 
@@ -64,10 +65,12 @@ def test_a_gpus_program_uses_full_precision_and_has_the_right_regret_on_a_cpu(mo
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: {"bytes_limit": memory})])
     advance, programs = loop.advance, []
 
-    def noting_the_program(rules, *others):
+    def noting_the_program(config, *others):
         if not programs:
-            programs.append((rules.width, advance.trace(rules, *others).lower(lowering_platforms=("cuda",)).as_text()))
-        return advance(rules, *others)
+            programs.append(
+                (config.width, advance.trace(config, *others).lower(lowering_platforms=("cuda",)).as_text())
+            )
+        return advance(config, *others)
 
     monkeypatch.setattr(loop, "advance", noting_the_program)
     run = cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), episodes=30, agents=[4, 64], replications=60)

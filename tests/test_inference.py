@@ -13,9 +13,12 @@ from numpyro import sample
 from scipy import special, stats
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import x64
-from cpsrl_ppl.inference import likelihood, nuts
-from cpsrl_ppl.inference.health import mixing
+from cpsrl_ppl.beliefs import family_of
+from cpsrl_ppl.beliefs.fixed import FixedTransitions
+from cpsrl_ppl.runtime.arrays import with_float64
+from cpsrl_ppl.sampling.density import Chains, potential_and_grad
+from cpsrl_ppl.sampling.kernels import nuts
+from cpsrl_ppl.sampling.mixing import mixing
 
 DRAWS = 4000
 
@@ -45,26 +48,30 @@ def paid(rewards, states=0):
     return cp.Experience.from_transitions(zeros + states, zeros, rewards, zeros, shape=(2, 1))
 
 
+def log_likelihood(rewards, experience):
+    return family_of(type(rewards)).log_likelihood(rewards, jax.device_put(experience)).sum()
+
+
 def beta_prior():
     return coin(sample("p", dist.Beta(1.0, 1.0)))
 
 
 def test_nuts_matches_a_beta_and_new_counts_compile_nothing():
     cp.fit(beta_prior, flips(10, 90)).sample(8)
-    compiled = nuts._move._cache_size(), nuts._survey._cache_size()
+    compiled = nuts._move._cache_size(), potential_and_grad._cache_size()
     posterior = cp.fit(lambda: beta_prior(), flips(110, 190))
     draws = posterior.sample(DRAWS).transitions[:, 0, 0, 0]
     assert posterior.route == "nuts"
     agrees(draws, 111 / 302, stats.beta(111, 191).std())
     assert len(np.unique(draws)) > 0.98 * DRAWS
-    assert (nuts._move._cache_size(), nuts._survey._cache_size()) == compiled
+    assert (nuts._move._cache_size(), potential_and_grad._cache_size()) == compiled
 
 
 def test_a_team_of_1000_gets_its_own_draws_from_a_posterior_that_jumps():
     env = cp.MDP([[[0.9, 0.1]], [[0.9, 0.1]]], np.zeros((2, 1)))
     run = cp.simulate(beta_prior, cp.Episodic(10), agents=1000, episodes=2, env=env)
     first, second = next(iter(run.outcomes.values())).snapshots
-    exact = stats.beta(*(1 + first.experience.counts.sum((0, 1))))
+    exact = stats.beta(*(1 + first.statistics.transition_counts.sum((0, 1))))
     agrees(special.expit(second.positions[:1000, 0]), exact.mean(), exact.std())
     health = run.health.isel(replication=0, refit=1)
     assert health.distinct > 990
@@ -198,6 +205,7 @@ def test_student_t_rewards_match_quadrature_despite_an_outlier():
         (lambda x: dist.Normal(x, 2.0), lambda r, x: stats.norm.logpdf(r, x, 2), [0.5, -3, 2]),
         (lambda x: dist.Bernoulli(x), stats.bernoulli.logpmf, [1, 0, 1]),
         (lambda x: dist.Bernoulli(logits=x), lambda r, x: stats.bernoulli.logpmf(r, special.expit(x)), [1, 0, 1]),
+        (dist.Exponential, lambda r, x: stats.expon.logpdf(r, scale=1 / x), [0.5, 0, 2]),
         (dist.Poisson, lambda r, x: stats.poisson.logpmf(r, x) + special.gammaln(np.add(r, 1)), [0, 4, 2]),
         (lambda x: dist.LogNormal(x, 2.0), lambda r, x: stats.lognorm.logpdf(r, 2, scale=np.exp(x)), [0.5, 3, 2]),
         (lambda x: dist.Gamma(x, 2.0), lambda r, x: stats.gamma.logpdf(r, x, scale=0.5), [0.5, 3, 2]),
@@ -210,29 +218,29 @@ def test_student_t_rewards_match_quadrature_despite_an_outlier():
         ),
     ],
 )
-@x64
+@with_float64
 def test_reward_likelihoods_and_their_gradients_equal_sums_over_observations(family, exact, rewards):
     experience = paid(rewards, states=1)
 
     def total(x):
-        return likelihood.of_rewards(family(jnp.array([[0.9], [x]])), jax.device_put(experience))
+        return log_likelihood(family(jnp.array([[0.9], [x]])), experience)
 
     value, slope = jax.jit(jax.value_and_grad(total))(0.3)
     assert value == pytest.approx(exact(rewards, 0.3).sum())
     assert slope == pytest.approx((exact(rewards, 0.3 + 1e-6) - exact(rewards, 0.3 - 1e-6)).sum() / 2e-6, rel=1e-5)
 
 
-@x64
+@with_float64
 def test_a_reward_outside_the_distributions_range_is_impossible():
-    assert likelihood.of_rewards(dist.Exponential(jnp.ones((2, 1))), jax.device_put(paid([1.0, -1.0]))) == -np.inf
+    assert log_likelihood(dist.HalfNormal(jnp.ones((2, 1))), paid([1.0, -1.0])) == -np.inf
 
 
-@x64
+@with_float64
 def test_structural_zeros_and_rows_without_data_have_a_finite_likelihood_and_gradient():
     counts = np.zeros((3, 1, 3), int)
     counts[0, 0] = 489, 0, 511
     experience = cp.Experience.from_counts(counts)
-    value, gradient = jax.value_and_grad(lambda p: likelihood.of_rows(p, experience).sum())(
+    value, gradient = jax.value_and_grad(lambda p: FixedTransitions(p).log_evidence(experience))(
         jnp.tile(jnp.array([0.7, 0, 0.3]), (3, 1, 1))
     )
     assert value == pytest.approx(489 * np.log(0.7) + 511 * np.log(0.3))
@@ -260,7 +268,7 @@ def test_large_counts_stay_exact(count):
 
 def test_a_parameter_that_never_moves_fails_the_health_check():
     rng = np.random.default_rng(0)
-    start, end = (nuts.Chains(rng.normal(size=(64, 5)), rng.normal(size=64), None) for _ in range(2))
+    start, end = (Chains(rng.normal(size=(64, 5)), rng.normal(size=64), None) for _ in range(2))
     assert mixing(start, end).settled
     end.position[:, 3] = start.position[:, 3]
     assert (mixing(start, end).settled, mixing(start, end).worst) == (False, 3)
@@ -269,18 +277,18 @@ def test_a_parameter_that_never_moves_fails_the_health_check():
 
 
 def test_divergences_are_repaired_by_smaller_steps_or_else_stop_the_fit(monkeypatch):
-    real = nuts.move
+    real = nuts.NUTS.move
 
     def diverging_above(limit):
-        def move(path, heat, chains, factor, step, rng):
-            chains, transition = real(path, heat, chains, factor, step, rng)
-            return chains, transition._replace(diverged=transition.diverged | (step > limit))
+        def move(self, density, beta, chains, tuning, rng):
+            chains, info = real(self, density, beta, chains, tuning, rng)
+            return chains, info._replace(diverged=info.diverged | (tuning.step_size > limit))
 
         return move
 
-    monkeypatch.setattr(nuts, "move", diverging_above(1.0))
+    monkeypatch.setattr(nuts.NUTS, "move", diverging_above(1.0))
     health = cp.fit(beta_prior, flips(10, 90)).health
     assert (health.repairs > 0, health.divergences) == (True, 0)
-    monkeypatch.setattr(nuts, "move", diverging_above(0.0))
+    monkeypatch.setattr(nuts.NUTS, "move", diverging_above(0.0))
     with pytest.raises(cp.ConvergenceError, match=r"diverges.*non-centred"):
         cp.fit(beta_prior, flips(10, 90))

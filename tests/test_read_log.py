@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.space import make_space
+from cpsrl_ppl.spec.mdp_spec import make_spec
 
 HEADER = "state,action,reward,next_state,terminated\n"
 CLEAN = HEADER + "new,mail,1.5,café,false\ncafé,wait,-1200.25,new,false\nnew,mail,3,gone,true\n"
@@ -37,7 +37,7 @@ def tally(experience):
 def space(states, actions, terminal=None, support=None):
     S, A = (n if isinstance(n, int) else len(n) for n in (states, actions))
     names = (None if isinstance(n, int) else n for n in (states, actions))
-    return make_space(support or cp.Support.full(S, A), None, None, terminal, *names)
+    return make_spec(support or cp.Support.full(S, A), None, None, terminal, *names)
 
 
 def assert_clean(experience):
@@ -148,7 +148,7 @@ def test_any_log_lands_on_a_priors_own_indices(tmp_path_factory, steps, states, 
         assert experience.observations.values[experience.observations.pairs == 3 * s + a].tolist() == paid.tolist()
         for moments, values in ((experience.rewards, paid), (experience.log_rewards, np.log(paid[paid > 0]))):
             expected = (len(values), values.mean(), len(values) * values.var()) if len(values) else (0, 0, 0)
-            assert (moments.count[s, a], moments.mean[s, a], moments.deviation[s, a]) == pytest.approx(expected)
+            assert (moments.count[s, a], moments.mean[s, a], moments.sum_sq_dev[s, a]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_prior_that_ignores_an_ending_is_warned_of():
 def test_memory_follows_the_edges():
     states = np.arange(100_000)
     ring = pd.DataFrame({"state": states, "action": 0, "reward": 1.0, "next_state": np.roll(states, 1)})
-    assert cp.read_log(ring).tallies.shape == (100_000, 1, 1)
+    assert cp.read_log(ring).transition_counts.shape == (100_000, 1, 1)
 
 
 def test_fit_learns_from_a_log_by_name(read):

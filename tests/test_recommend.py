@@ -11,8 +11,8 @@ import xarray as xr
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
-from cpsrl_ppl.logs.default_prior import start_distribution
-from cpsrl_ppl.logs.log import Log
+from cpsrl_ppl.logs.log import read_steps
+from cpsrl_ppl.priors.from_log import start_distribution
 
 
 def frame(rows):
@@ -82,7 +82,7 @@ def test_rewards_that_the_next_state_decides_stay_tied_to_it():
 def test_starts_are_found_in_any_order_of_rows():
     episodes = [("a", 0, 0, "b", 0), ("b", 0, 0, "c", 0), ("c", 0, 0, "z", 1)] * 30 + [("c", 0, 0, "z", 1)] * 10
     for log in (frame(episodes), frame(episodes).sample(frac=1, random_state=0)):
-        assert start_distribution(Log.read(log)).tolist() == [0.75, 0, 0.25, 0]
+        assert start_distribution(read_steps(log)).tolist() == [0.75, 0, 0.25, 0]
 
 
 def test_the_command_writes_everything_and_overwrites_nothing(tmp_path, capsys):

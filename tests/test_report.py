@@ -19,7 +19,7 @@ import xarray as xr
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
-from cpsrl_ppl.core.experience import Observations
+from cpsrl_ppl.spec.statistics import RawRewards
 
 # models/queue.py, continuing, 60 steps, 2 replications of 1 and 8 agents, saved in format 1.
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1.nc"
@@ -83,8 +83,10 @@ def test_a_saved_run_comes_back_whole(run, saved, tmp_path):
 def test_huge_counts_and_single_rewards_are_saved_exactly(run, tmp_path):
     def enlarged(snapshot, r):
         seen = snapshot.experience
-        kept = Observations(np.arange(300, dtype=np.int32) % 6, np.arange(300) + r / 7, np.int64(snapshot.step))
-        return snapshot._replace(experience=replace(seen, tallies=seen.tallies * (2**53 + 1), observations=kept))
+        kept = RawRewards(np.arange(300, dtype=np.int32) % 6, np.arange(300) + r / 7, np.int64(snapshot.step))
+        return snapshot._replace(
+            experience=replace(seen, transition_counts=seen.transition_counts * (2**53 + 1), observations=kept)
+        )
 
     outcomes = {
         task: outcome._replace(snapshots=[enlarged(each, task.replication) for each in outcome.snapshots])

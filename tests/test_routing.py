@@ -10,12 +10,14 @@ from numpyro import sample
 from numpyro.infer.reparam import LocScaleReparam
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import x64
-from cpsrl_ppl.inference.dependencies import Dependencies
 from cpsrl_ppl.inference.routing import route
+from cpsrl_ppl.ppl.dependencies import Dependencies
+from cpsrl_ppl.ppl.tracing import trace
+from cpsrl_ppl.runtime.arrays import with_float64
 
 PAIRS = (3, 2)
 KNOWN = np.zeros(PAIRS)
+NEIGHBOURS = np.repeat(1 - np.eye(3)[:, None], 2, axis=1)
 
 
 def rows(concentration=1.0):
@@ -58,11 +60,33 @@ def reparameterised():
         return cp.MDP(rows(), dist.Normal(mean(scale=positive(shape=())), 1))
 
 
+class Shifted(dist.Normal):
+    """NumPyro knows nothing of `shift`."""
+
+    def log_prob(self, value):
+        return super().log_prob(value - self.shift)
+
+
+def read_by_hidden_field():
+    P, around = rows(), Shifted()
+    around.shift = P[0, 0, 0]
+    return cp.MDP(P, dist.Normal(sample("level", around), jnp.ones(PAIRS)))
+
+
 C, X, N = "conjugate", "collapsed", "nuts"
 CASES = {
     "plates": (in_plates, {"P": C, "mean": C}),
     "reshaped": (lambda: cp.MDP(sample("P", dist.Dirichlet(jnp.ones((6, 3)))).reshape(3, 2, 3), KNOWN), {"P": C}),
     "to_event": (lambda: cp.MDP(sample("P", dist.Dirichlet(jnp.ones((3, 2, 3))).to_event(2)), KNOWN), {"P": C}),
+    "dense beside a support": (lambda: cp.MDP(rows(NEIGHBOURS), KNOWN, support=NEIGHBOURS > 0), {"P": C}),
+    "exponential": (lambda: cp.MDP(rows(), dist.Exponential(positive())), {"P": C, "tau": C}),
+    "poisson": (lambda: cp.MDP(rows(), dist.Poisson(positive())), {"P": C, "tau": C}),
+    "poisson with exposure": (lambda: cp.MDP(rows(), dist.Poisson(2 * positive())), {"P": C, "tau": N}),
+    "one rate for all": (
+        lambda: cp.MDP(rows(), dist.Poisson(positive(shape=())).expand(PAIRS)),
+        {"P": C, "tau": N},
+    ),
+    "read by a class of one's own": (read_by_hidden_field, {"P": N, "level": N}),
     "mixed with uniform": (lambda: cp.MDP(0.9 * rows() + 0.1 / 3, KNOWN), {"P": N}),
     "reversed": (lambda: cp.MDP(rows()[..., ::-1], KNOWN), {"P": N}),
     "one row for all": (
@@ -102,10 +126,10 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@x64
+@with_float64
 def test_each_site_takes_its_route(case):
     prior, expected = CASES[case]
-    assert {site.site: site.route for site in route(Dependencies(prior), force_nuts=False).sites} == expected
+    assert {site.site: site.route for site in route(Dependencies(trace(prior))).sites} == expected
 
 
 def test_the_user_sees_why():
@@ -120,6 +144,8 @@ def test_the_user_sees_why():
         (cp.priors.dirichlet, "takes no arguments"),
         ("dirichlet", "a prior is a NumPyro function"),
         (lambda: cp.MDP(rows(-1.0), KNOWN), "state 0, action 0 is negative"),
+        (lambda: cp.MDP(rows(), KNOWN, support=NEIGHBOURS > 0), "not zero outside the declared support"),
+        (lambda: cp.MDP(jax.jit(rows)(1.0), KNOWN), "site 'P' lies inside jax.jit"),
         (lambda: cp.MDP(rows(0.0), KNOWN), "zero for every next state"),
         (lambda: cp.MDP(rows(), dist.Normal(mean(scale=-1.0), 1)), "site 'mean'"),
         (lambda: cp.MDP(rows(), dist.Normal(mean(), 0.0)), "not positive"),

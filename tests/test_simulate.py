@@ -116,7 +116,7 @@ def test_regret_follows_any_scale_and_shift_of_the_rewards(scale, shift):
 
 def test_every_step_is_counted_once():
     run = on_river(cp.Continuing(), agents=19)
-    experience = next(iter(run.outcomes.values())).snapshots[-1].experience
+    experience = next(iter(run.outcomes.values())).snapshots[-1].statistics
     assert experience.counts.sum() == 19 * 2000
     assert not experience.counts[RIVER.transitions == 0].any()
 

@@ -11,42 +11,44 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import root_key, to_host, x64
-from cpsrl_ppl.drivers.truth import Truth
-from cpsrl_ppl.inference import sticks
-from cpsrl_ppl.inference.prior import analyse
+from cpsrl_ppl.beliefs.dirichlet import sticks
+from cpsrl_ppl.inference.prior import compile_prior
 from cpsrl_ppl.planning import finite
-from cpsrl_ppl.team.rules import Rules
+from cpsrl_ppl.runners.compiled.environment import SimulatedEnv
+from cpsrl_ppl.runtime.arrays import to_host, with_float64
+from cpsrl_ppl.team.config import TeamConfig
+from cpsrl_ppl.team.planning import Requests, plan_agents
 from cpsrl_ppl.team.strategies import View
 
 LEVEL = 1e-6
 S, MASSES = 201, np.array([1, 0.3, 1e-3])
 PAY = np.random.default_rng(0).normal(size=(S, len(MASSES), S))
-MODEL = analyse(cp.priors.dirichlet(S, len(MASSES), MASSES[:, None] / S, PAY)).model
-gather = x64(jax.jit(sticks.gather, static_argnums=2))
+MODEL = compile_prior(cp.priors.dirichlet(S, len(MASSES), MASSES[:, None] / S, PAY)).model
+gather = with_float64(jax.jit(sticks.gather, static_argnums=2))
 
 
 def view_of(model, counts):
-    seen = replace(model.trimmed(cp.Experience.empty(model.space)), tallies=counts)
-    return View(model.given(seen), jnp.zeros(0), False)
+    seen = replace(model.no_statistics(), transition_counts=counts)
+    return View.of(model.given(seen), jnp.zeros(0), False)
 
 
-@x64
+@with_float64
 @jax.jit
 def rows_of(model, counts):
     view = view_of(model, counts)
-    worlds = jax.lax.map(lambda key: view.sample(key).double(), jax.random.split(jax.random.key(0), 50))
-    return worlds.weights * worlds.scale[..., None], view.posterior.lists.suffice
+    worlds = jax.lax.map(lambda key: view.sample(key).as_float64(), jax.random.split(jax.random.key(0), 50))
+    return worlds.weights * worlds.scale[..., None], view.transitions.lists.fits_in_slots
 
 
 @pytest.mark.parametrize(
-    ("seen", "suffice"), [([], True), ([1], True), ([1, 2, 5], True), ([10**6, *[1] * 30], True), ([1] * 30, False)]
+    ("seen", "fits_in_slots"),
+    [([], True), ([1], True), ([1, 2, 5], True), ([10**6, *[1] * 30], True), ([1] * 30, False)],
 )
-def test_sets_of_successors_have_their_beta_marginals(seen, suffice):
+def test_sets_of_successors_have_their_beta_marginals(seen, fits_in_slots):
     counts = np.zeros((S, len(MASSES), S), np.int64)
     counts[..., S - len(seen) :] = seen
     rows, listed = to_host(rows_of(MODEL, counts))
-    assert listed == suffice
+    assert listed == fits_in_slots
     shapes = counts[0] + MASSES[:, None] / S
     for action, row in enumerate(shapes):
         for chosen in (slice(0, 1), slice(0, S // 2), slice(1, None, 2), slice(-1, None)):
@@ -59,27 +61,33 @@ def test_sets_of_successors_have_their_beta_marginals(seen, suffice):
 
 @given(st.integers(0, 2**32), st.floats(0, 0.3))
 def test_lists_hold_exactly_the_observed_successors_or_say_that_they_do_not(seed, density):
-    tallies = (np.random.default_rng(seed).random((70, 2, 70)) < density) * np.int64(10**9)
-    lists = to_host(gather(np.full(tallies.shape, 1 / 70), tallies, 24))
-    widths = (tallies > 0).sum(-1)
+    transition_counts = (np.random.default_rng(seed).random((70, 2, 70)) < density) * np.int64(10**9)
+    lists = to_host(gather(np.full(transition_counts.shape, 1 / 70), transition_counts, 24))
+    widths = (transition_counts > 0).sum(-1)
     for pair in zip(*np.nonzero(widths <= 24), strict=True):
-        assert sorted(lists.observed[pair]) == [*np.flatnonzero(tallies[pair]), *[70] * (24 - widths[pair])]
-    assert lists.suffice == ((widths > 0) & (widths < 24)).all()
+        assert sorted(lists.observed[pair]) == [*np.flatnonzero(transition_counts[pair]), *[70] * (24 - widths[pair])]
+    assert lists.fits_in_slots == ((widths > 0) & (widths < 24)).all()
 
 
-@x64
+@with_float64
 def test_a_world_is_the_same_as_lists_and_as_rows():
     counts = np.random.default_rng(1).poisson(0.02, PAY.shape)
 
     @jax.jit
     def backups(model, counts):
         view = view_of(model, counts)
-        worlds = [replace(view, listed=listed).sample(root_key(0)) for listed in (False, True)]
-        assert [world.weights.shape[-1] for world in worlds] == [S, 48]
-        values, policy = jnp.sin(jnp.arange(S)), jnp.arange(S) % len(MASSES)
-        return [jnp.hstack([world.action_values(values), world.following(policy).matrix()]) for world in worlds]
+        values, policy, widths = jnp.sin(jnp.arange(S)), jnp.arange(S) % len(MASSES), []
 
-    np.testing.assert_allclose(*backups(MODEL, counts), atol=1e-5)
+        def backup(transitions):
+            world = replace(view, transitions=transitions).sample(jax.random.key(0))
+            widths.append(world.weights.shape[-1])
+            return jnp.hstack([world.action_values(values), world.under_policy(policy).matrix()]), widths[-1]
+
+        return backup(view.transitions), view.transitions.with_short_rows(backup)
+
+    (dense, full), (listed, short) = backups(MODEL, counts)
+    assert (full, short) == (S, 48)
+    np.testing.assert_allclose(dense, listed, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -87,14 +95,14 @@ def test_a_world_is_the_same_as_lists_and_as_rows():
     [(1 / S, 48), (np.float32(1 / S), 48), (2 / S, 96), (1, None), (np.arange(S) / 1e5, None)],
 )
 def test_only_a_small_and_even_concentration_is_drawn_as_lists(concentration, slots):
-    assert analyse(cp.priors.dirichlet(S, 2, concentration)).model.slots == slots
+    assert compile_prior(cp.priors.dirichlet(S, 2, concentration)).model.transitions.slots == slots
 
 
-@x64
+@with_float64
 def test_regret_is_valued_on_lists_to_float64_rounding():
     rng = np.random.default_rng(0)
     mdp = cp.MDP(rng.dirichlet(np.full(300, 1 / 300), (300, 2)), rng.normal(size=(300, 2)))
-    truth, policy = Truth.of(mdp, cp.Episodic(5), 5, mdp.terminal), rng.integers(2, size=(5, 300))
+    truth, policy = SimulatedEnv.of(mdp, cp.Episodic(5), 5, mdp.terminal), rng.integers(2, size=(5, 300))
     assert truth.world.weights.shape[-1] < 100
     values = np.zeros(300)
     for rule in policy[::-1]:
@@ -102,7 +110,7 @@ def test_regret_is_valued_on_lists_to_float64_rounding():
     np.testing.assert_allclose(finite.evaluate(truth.world, policy), values, atol=1e-13)
 
 
-@x64
+@with_float64
 def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
     class Watching:
         def world(self, view, key):
@@ -119,7 +127,8 @@ def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
         pass
 
     for strategy, expected in ((Unaware(), {S}), (Mixed(), {S}), (Aware(), {48, S})):
-        widths, rules = set(), Rules.of(MODEL, 1, root_key(0), cp.Episodic(2), strategy, 1)
-        jax.eval_shape(lambda rules: rules.plan_one(view_of(rules.model, np.zeros(PAY.shape, int)), 0, 0, True), rules)
+        widths, config = set(), TeamConfig.of(MODEL, 1, jax.random.key(0), cp.Episodic(2), strategy, 1)
+        requests = Requests(np.zeros(1, int), np.zeros((1, 0)), None, np.ones(1, bool), None)
+        jax.eval_shape(plan_agents, config, MODEL.no_statistics(), 1, requests, 1, config.no_policies(1))
         assert widths == expected
-    assert cp.strategies.Shared().takes_lists
+    assert cp.strategies.Shared().supports_sparse_rows

@@ -11,10 +11,10 @@ import pytest
 from scipy import optimize, stats
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.core.runtime import root_key, x64
-from cpsrl_ppl.inference.prior import analyse
+from cpsrl_ppl.inference.prior import compile_prior
 from cpsrl_ppl.planning import stationary
 from cpsrl_ppl.planning.extended import ExtendedWorld
+from cpsrl_ppl.runtime.arrays import with_float64
 from cpsrl_ppl.team.strategies import NAMED, UCRL, Optimistic, Seed, View
 
 LEVEL = 1e-6
@@ -32,12 +32,12 @@ def logged(seed, size):
 
 def view_of(prior, experience, **rest):
     model = jax.device_put(prior.model)
-    return View(model.given(jax.device_put(prior.accept(experience))), jnp.zeros(0), False, **rest)
+    return replace(View.of(model.given(jax.device_put(prior.accept(experience))), jnp.zeros(0), False), **rest)
 
 
 @pytest.mark.parametrize("name", NAMED)
 def test_our_strategies_conform(name):
-    assert cp.check_strategy(name) is None
+    cp.check_strategy(name)  # it raises AssertionError, as the next test shows
 
 
 def test_a_strategy_that_breaks_the_rules_does_not():
@@ -56,7 +56,7 @@ def test_a_strategy_that_breaks_the_rules_does_not():
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-@x64
+@with_float64
 def test_the_inner_maximum_of_ucrl_equals_a_linear_program(sparse):
     rng, (S, A, K) = np.random.default_rng(0), (6, 3, 4 if sparse else 6)
     successors = np.sort(rng.random((S, A, S)).argsort(-1)[..., :K])
@@ -76,12 +76,12 @@ def test_the_inner_maximum_of_ucrl_equals_a_linear_program(sparse):
         assert float(found[s, a]) == pytest.approx(rows[s, a] @ ahead - best.fun)
 
 
-@x64
+@with_float64
 def test_optimistic_sampling_solves_the_explicit_extended_mdp():
     experience = cp.Experience.from_transitions(*logged(0, 600), shape=(3, 2))
     rewards, threshold = np.random.default_rng(0).random((3, 2)), float(np.median(experience.visits))
-    view = view_of(analyse(cp.priors.dirichlet(3, 2, rewards=rewards)), experience)
-    world = jax.jit(lambda key: Optimistic(3, threshold).world(view, key).double())(root_key(0))
+    view = view_of(compile_prior(cp.priors.dirichlet(3, 2, rewards=rewards)), experience)
+    world = jax.jit(lambda key: Optimistic(3, threshold).world(view, key).as_float64())(jax.random.key(0))
     rows = np.asarray(world.weights * world.scale[..., None])
     explicit = cp.plan(cp.MDP(rows, np.tile(rewards, 3)))
     np.testing.assert_allclose(jax.jit(stationary.solve)(world).gain, explicit.values)
@@ -100,9 +100,9 @@ def test_the_theorems_threshold():
 
 
 @pytest.mark.parametrize("family", ["normal-gamma", "bernoulli"])
-@x64
+@with_float64
 def test_moved_seeds_have_the_exact_posterior_and_stay_close(family):
-    prior = analyse(cp.priors.dirichlet(3, 2, 0.2, family))
+    prior = compile_prior(cp.priors.dirichlet(3, 2, 0.2, family))
     before = cp.Experience.from_transitions(*logged(0, 30), shape=(3, 2))
     after = before.including(*logged(1, 20))
     old, new = view_of(prior, before), view_of(prior, after, earlier=prior.accept(before))
@@ -115,7 +115,7 @@ def test_moved_seeds_have_the_exact_posterior_and_stay_close(family):
         return [(world.weights[0, 0] * world.scale[0, 0], world.rewards[0, 0]) for world in worlds]
 
     (first_row, first_mean), (row, mean) = jax.jit(lambda k: jax.lax.map(agent, k))(
-        jax.random.split(root_key(0), 20_000)
+        jax.random.split(jax.random.key(0), 20_000)
     )
     shapes, n, average = 0.2 + after.counts[0, 0], after.visits[0, 0], after.rewards.mean[0, 0]
     for own, column in zip(shapes, np.asarray(row).T, strict=True):

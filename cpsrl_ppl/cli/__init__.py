@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ..core.checks import ConvergenceError
-from ..core.version import __version__
+from ..runtime.checks import ConvergenceError
+from ..runtime.version import __version__
 from . import fit, paper, report, run
 
 COMMANDS = {"run": run, "fit": fit, "report": report, "paper": paper}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.files import replacing
-from ..experiments.storage import write_tree
 from ..logs import Recommendation, recommend
 from ..reporting import report
+from ..storage.files import replacing
+from ..storage.netcdf import write_tree
 from . import output
 from .sources import load_prior
 
@@ -42,7 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    folder = output.folder_for(options, [_POLICY, _SCHEDULE, _BEST, _POSTERIOR, _REPORT])
+    with output.folder_for(options, [_POLICY, _SCHEDULE, _BEST, _POSTERIOR, _REPORT]) as folder:
+        _fit(options, folder)
+
+
+def _fit(options: argparse.Namespace, folder: Path) -> None:
     if bad := [text for text in options.column if "=" not in text]:
         raise ValueError(f"--column takes ROLE=NAME, such as state=obs, not {bad[0]!r}")
     advice = recommend(

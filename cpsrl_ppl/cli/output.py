@@ -1,11 +1,13 @@
 """Where commands write, and the lines that they all print."""
 
 import argparse
+import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..experiments.run import Run
+from ..results.run import Run
+from ..storage.files import InUseError, reserved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,13 +15,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
 
 
-def folder_for(options: argparse.Namespace, files: Iterable[str]) -> Path:
-    """A folder in which writing these files loses nothing unasked. It is made when the first is written."""
-    if options.out is None:
-        numbered = (Path("results", f"{options.command}-{i}") for i in itertools.count(1))
-        return next(folder for folder in numbered if not folder.exists())
+@contextlib.contextmanager
+def folder_for(options: argparse.Namespace, files: Iterable[str]) -> Iterator[Path]:
+    """A folder in which writing these files loses nothing unasked, and in which no other command writes meanwhile."""
+    with contextlib.ExitStack() as held:
+        yield _new_folder(options.command, held) if options.out is None else _chosen_folder(options, files, held)
+
+
+def _new_folder(command: str, held: contextlib.ExitStack) -> Path:
+    for number in itertools.count(1):
+        if not (folder := Path("results", f"{command}-{number}")).exists():
+            with contextlib.suppress(InUseError), contextlib.ExitStack() as attempt:
+                attempt.enter_context(reserved(folder))
+                if not any(folder.glob("[!.]*")):  # or another command has come and gone since we looked
+                    held.push(attempt.pop_all())
+                    break
+    return folder
+
+
+def _chosen_folder(options: argparse.Namespace, files: Iterable[str], held: contextlib.ExitStack) -> Path:
     if any(part.is_file() for part in (options.out, *options.out.parents)):
         raise NotADirectoryError(f"--out {options.out} is a file or lies under one; it must be a folder")
+    held.enter_context(reserved(options.out))
     if not options.overwrite and (taken := [name for name in files if (options.out / name).exists()]):
         raise FileExistsError(f"{options.out / taken[0]} exists: choose another --out, or add --overwrite")
     return options.out

@@ -1,11 +1,13 @@
 """Reproduce the paper's episodic and continuing experiments, as its Figures 1 and 2."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
-from ..core.files import replacing
 from ..experiments.paper import EXPERIMENTS, beside_authors, reproduce
 from ..figures import paper_figure
 from ..reporting import report
+from ..storage.files import replacing
 from . import output
 
 _REPORT = "report.html"
@@ -23,7 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     numbers = {name: i for i, name in enumerate(EXPERIMENTS, 1) if options.protocol in (name, "both")}
     files = {name: (f"{name}.nc", f"figure{i}.png", f"figure{i}.csv") for name, i in numbers.items()}
-    folder = output.folder_for(options, [*(file for names in files.values() for file in names), _REPORT])
+    with output.folder_for(options, [*(file for names in files.values() for file in names), _REPORT]) as folder:
+        _reproduce(options, folder, numbers, files)
+
+
+def _reproduce(options: argparse.Namespace, folder: Path, numbers: dict[str, int], files: dict[str, Any]) -> None:
     runs = []
     for name, (saved, picture, numbers_file) in files.items():
         run = reproduce(EXPERIMENTS[name], options.agents, options.mdps, options.seed, progress=True)

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from ..experiments.run import load
 from ..reporting import report
+from ..results.run import load
+from ..storage.files import reserved
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def execute(options: argparse.Namespace) -> None:
     target = options.out or options.runs[0].with_suffix(".html")
     if target.is_file() and any(target.samefile(path) for path in options.runs):
         raise ValueError(f"{target} is the run itself: choose another --out")
-    if target.is_file() and not options.overwrite:
-        raise FileExistsError(f"{target} exists: choose another --out, or add --overwrite")
-    print(f"Saved {report(runs, target)}")
+    with reserved(target.parent, target.name):
+        if target.is_file() and not options.overwrite:
+            raise FileExistsError(f"{target} exists: choose another --out, or add --overwrite")
+        print(f"Saved {report(runs, target)}")

@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import envs, priors
-from ..core.files import replacing
-from ..core.mdp import MDP
-from ..experiments.run import Run
-from ..experiments.study import total_steps
-from ..experiments.sweep import simulate
+from ..experiments.simulate import simulate
 from ..figures import regret_overview
-from ..inference.tracing import PriorFunction
+from ..ppl.tracing import PriorFunction
 from ..reporting import report
-from ..team.protocols import Continuing, Episodic, Protocol
+from ..results.run import Run
+from ..runners.sweep.study import total_steps
+from ..spec.mdp import MDP
+from ..storage.files import InUseError, replacing
+from ..team.protocols import Continuing, Episodic, TeamProtocol
 from ..team.strategies import NAMED
 from . import output
 from .sources import is_file, load_env, load_prior
@@ -58,13 +58,13 @@ def execute(options: argparse.Namespace) -> None:
     env, limit = load_env(options.env) if options.env else (None, None)
     prior = _prior(options, env)
     horizon = (limit or 20) if options.horizon is None else options.horizon
-    protocols: dict[str, Protocol] = {"episodic": Episodic(horizon), "continuing": Continuing(options.schedule)}
+    protocols: dict[str, TeamProtocol] = {"episodic": Episodic(horizon), "continuing": Continuing(options.schedule)}
     steps = {
         "episodic": total_steps(protocols["episodic"], options.episodes, None),
         "continuing": total_steps(protocols["continuing"], None, options.steps),
     }
     names = list(protocols) if options.protocol == "both" else [options.protocol]
-    work = _work_folder(options, [*(f"{name}.nc" for name in names), _PLOT, _REPORT])
+    files = [*(f"{name}.nc" for name in names), _PLOT, _REPORT]
     replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
 
     def claimed(file: str) -> Path:
@@ -73,7 +73,7 @@ def execute(options: argparse.Namespace) -> None:
         return work.parent / file
 
     runs, saves = [], []
-    with _keeping(work), ThreadPoolExecutor(1) as background:
+    with _work_folder(options, files) as work, _keeping(work), ThreadPoolExecutor(1) as background:
         for name in names:
             run = simulate(
                 prior,
@@ -108,19 +108,25 @@ def describe(run: Run) -> str:
     return "\n".join([title.format(**run.settings), table, *output.slope_lines(run), ""])
 
 
-def _work_folder(options: argparse.Namespace, files: list[str]) -> Path:
+@contextlib.contextmanager
+def _work_folder(options: argparse.Namespace, files: list[str]) -> Iterator[Path]:
     """Where the command keeps unfinished work, beside its results. The same command finds the same folder."""
     asked = {name: value for name, value in vars(options).items() if name not in ("out", "overwrite", "cluster")}
     sources = [name.rpartition(".py")[0] + ".py" for name in (options.prior, options.env) if name and is_file(name)]
     digest = hashlib.sha256(repr((sorted(asked.items()), [Path(file).read_bytes() for file in sources])).encode())
     name = f"unfinished-{digest.hexdigest()[:12]}"
     earlier = options.out.glob(name) if options.out else Path("results").glob(f"*/{name}")
-    if not (work := min(earlier, default=None)):
-        return output.folder_for(options, files) / name
-    unclaimed = [file for file in files if not (work / f"{file}.claimed").exists()]
-    output.folder_for(argparse.Namespace(**vars(options) | {"out": work.parent}), unclaimed)
-    print(f"Carrying on from {work}", file=sys.stderr)
-    return work
+    with contextlib.ExitStack() as held:
+        for work in sorted(earlier):
+            unclaimed = [file for file in files if not (work / f"{file}.claimed").exists()]
+            beside_it = argparse.Namespace(**vars(options) | {"out": work.parent})
+            with contextlib.suppress(InUseError):  # then that work is not interrupted, but under way
+                held.enter_context(output.folder_for(beside_it, unclaimed))
+                print(f"Carrying on from {work}", file=sys.stderr)
+                break
+        else:
+            work = held.enter_context(output.folder_for(options, files)) / name
+        yield work
 
 
 @contextlib.contextmanager

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import envs
-from ..core.extras import require
-from ..core.mdp import MDP
-from ..core.runtime import x64
-from ..inference.tracing import PriorFunction, explained
+from ..ppl.tracing import PriorFunction, explained
+from ..runtime.arrays import with_float64
+from ..runtime.extras import require
+from ..spec.mdp import MDP
 
 
 def is_file(name: str) -> bool:
@@ -57,7 +57,7 @@ def load_env(name: str) -> tuple[MDP, int | None]:
         raise ValueError(f"--env is not one of {', '.join(envs.__all__)} or a .py file, and {error}") from None
 
 
-@x64
+@with_float64
 def _load(name: str, default: str) -> tuple[Path, Any]:
     file, attribute = (name, default) if name.endswith(".py") else name.rsplit(":", 1)
     path = Path(file).resolve()

@@ -2,8 +2,8 @@
 
 from .calibration import Calibration, calibrate
 from .contraction import contraction, coverage, exponents, identification
+from .model_checks import compare, predictive_checks, sampler_health, worst_pairs
 from .team import epoch_bound, learning, visits
-from .trust import compare, predictive_checks, sampler_health, worst_pairs
 from .verdict import Finding, verdict
 
 __all__ = [

@@ -7,7 +7,6 @@ team chose its actions. So its rank among the agents' worlds is uniform, for any
 import html
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,22 +14,26 @@ import numpy as np
 import pandas as pd
 import scipy
 import xarray as xr
-from jax import lax
 from scipy.special import rel_entr
 from tqdm import tqdm
 
-from ..core.checks import whole_number
-from ..core.experience import Experience
-from ..core.parallel import cores
-from ..core.runtime import Array, to_host, x64
-from ..drivers.truth import Drawn
-from ..experiments.contraction import optima
-from ..experiments.study import Study, Task, total_steps
-from ..experiments.sweep import simulate
-from ..inference.marginals import DRAWS, sampled_sites
-from ..inference.tracing import PriorFunction
-from ..team.protocols import Episodic, Protocol, checked_protocol
-from ..team.rules import Rules
+from ..analysis.contraction import optima
+from ..analysis.marginals import DRAWS
+from ..inference.draws import sampled_sites
+from ..inference.prior import compile_prior
+from ..planning.world import World
+from ..ppl.tracing import PriorFunction
+from ..runners.compiled.truth import Drawn
+from ..runners.sweep.study import Study, Task, total_steps
+from ..runtime.arrays import Array, to_host, with_float64
+from ..runtime.checks import whole_number
+from ..runtime.limits import cores
+from ..runtime.streams import Stream
+from ..spec.statistics import Statistics
+from ..spec.support import Support
+from ..team.config import TeamConfig
+from ..team.planning import Requests, plan_agents
+from ..team.protocols import Episodic, TeamProtocol, checked_protocol
 from ..team.strategies import Strategy, Thompson, strategy_of
 
 FALSE_ALARM = 0.01
@@ -82,10 +85,10 @@ class Calibration:
         return f"<p>{html.escape(repr(self))}</p>{self.summary().to_html(float_format='{:.3g}'.format, border=0)}"
 
 
-@x64
+@with_float64
 def calibrate(
     prior: PriorFunction,
-    protocol: Protocol = Episodic(10),  # noqa: B008
+    protocol: TeamProtocol = Episodic(10),  # noqa: B008
     *,
     agents: int = 4,
     episodes: int | None = None,
@@ -108,11 +111,11 @@ def calibrate(
     steps, unit = total_steps(protocol, episodes, steps), protocol.stages
     replications, agents = whole_number("replications", replications, 10), whole_number("agents", agents)
     if not isinstance(chosen, Thompson) or type(chosen).remember is not Strategy.remember:
-        raise ValueError(f"only a strategy that plans in a fresh posterior draw can be calibrated, not {chosen.name!r}")
-    options: dict[str, Any] = {"strategy": chosen, "seed": seed, "inference": inference, "progress": False}
-    study = simulate(prior, protocol, agents=agents, steps=unit, checkpoints=[], **options).study
-    assert study is not None
-    study = replace(study, steps=steps)
+        raise ValueError(
+            f"only a strategy that plans in a fresh posterior draw can be calibrated, not {chosen.label!r}"
+        )
+    seed = whole_number("seed", seed, 0)
+    study = Study.of(compile_prior(prior, inference), protocol, None, [chosen], [agents], steps, 1, seed, [])
     stops = sorted({0, (steps // unit - 1) // 2 * unit, steps - unit})
 
     tasks = [Task(next(iter(study.strategies)), agents, r) for r in range(replications)]
@@ -124,39 +127,43 @@ def calibrate(
     return Calibration(xr.DataArray(table, labels, name="rank"))
 
 
-@x64
+@with_float64
 def _ranks(study: Study, task: Task, stops: list[int]) -> list[dict[str, float]]:
     simulation, drawn = study.begin(task)
     assert drawn is not None
-    rng, result = np.random.default_rng([study.seed, 5, task.replication]), []
+    rng, result = Stream.CALIBRATION.generator(study.seed, task.replication), []
     for stop in stops:
         while simulation.time < stop:
             simulation.advance(stop)
-        team = replace(simulation.state.team, due=np.True_)
-        experience, epoch = jax.tree.map(np.array, (team.experience, team.epochs))
-        simulation.state = simulation.state._replace(team=team)
+        simulation.state = simulation.state._replace(clock=simulation.state.clock.ending_if(True))
+        seen = jax.tree.map(np.array, simulation.state.statistics)
         simulation.advance(stop + 1)
         positions = np.zeros((DRAWS, 0)) if simulation.positions is None else simulation.positions[:DRAWS]
-        worlds = to_host(received_worlds(simulation.rules, experience, epoch, positions))
-        values = _quantities(study, drawn, experience, positions, *worlds)
+        worlds = to_host(received_worlds(simulation.config, seen, simulation.state.clock.epoch, positions))
+        values = _quantities(study, drawn, seen, positions, *worlds)
         result.append({name: _rank(each, rng) for name, each in values.items()})
     return result
 
 
 @jax.jit
-def received_worlds(rules: Rules, experience: Experience, epoch: Array, positions: Array) -> tuple[Array, Array]:
-    """The rows and the mean rewards that each agent plans in: the same numbers as in `Rules.plan_one`."""
-    posterior = rules.model.given(experience)
+def received_worlds(config: TeamConfig, statistics: Statistics, epoch: Array, positions: Array) -> tuple[Array, Array]:
+    """The rows and the mean rewards of the worlds in which the first few agents plan, one for each position."""
+    count, space = len(positions), config.model.space
 
-    def world(agent: Array) -> tuple[Array, Array]:
-        drawn = rules.strategy.world(rules.view(posterior, positions[agent]), rules.key_of(epoch, agent)).double()
-        return drawn.weights * drawn.scale[..., None], jnp.where(rules.model.space.playable, drawn.rewards, 0.0)
+    def keep(world: World) -> tuple[tuple[Array, Array], Array]:
+        world = world.as_float64()
+        rows = world.weights * world.scale[..., None]
+        if rows.shape != space.support.shape:  # short lists, in place of dense rows
+            rows = Support(world.successors, jnp.ones(rows.shape, bool)).expand(rows)
+        return (rows, jnp.where(space.playable, world.rewards, 0.0)), jnp.array(True)
 
-    return lax.map(world, jnp.arange(len(positions)))
+    requests = Requests(jnp.arange(count), positions, None, jnp.ones(1, bool), None)
+    blank = jnp.zeros((count, *space.support.shape)), jnp.zeros((count, *space.shape))
+    return plan_agents(replace(config, width=1), statistics, epoch, requests, count, blank, keep).policies
 
 
 def _quantities(
-    study: Study, truth: Drawn, seen: Experience, positions: np.ndarray, rows: np.ndarray, rewards: np.ndarray
+    study: Study, truth: Drawn, seen: Statistics, positions: np.ndarray, rows: np.ndarray, rewards: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each for the truth and then for every world. The misfits catch a sampler that ignores the data."""
     space, paid = study.prior.model.space, seen.rewards
@@ -170,7 +177,7 @@ def _quantities(
         "optimal value": np.asarray(optima(space, rows, rewards, study.protocol)),
         "busiest row": rows[:, s, a, study.prior.space.support.mask[s, a].argmax()],
         "busiest reward": rewards[:, s, a],
-        "misfit of rows": rel_entr(seen.tallies, seen.visits[..., None] * rows.clip(1e-300)).sum((1, 2, 3)),
+        "misfit of rows": rel_entr(seen.transition_counts, seen.visits[..., None] * rows.clip(1e-300)).sum((1, 2, 3)),
     }
     if paid:
         values["misfit of rewards"] = (paid.count * (paid.mean - rewards) ** 2).sum((1, 2))

@@ -5,9 +5,9 @@ import pandas as pd
 import scipy
 import xarray as xr
 
-from ..experiments.contraction import COVERAGE, UNVISITED
-from ..experiments.run import Run
-from ..experiments.scaling import fitted_exponent
+from ..analysis.contraction import COVERAGE, UNVISITED
+from ..analysis.scaling import fitted_exponent
+from ..results.run import Run
 from .results import Result, checked, measured
 
 UNIDENTIFIED = 0.6  # two sites that are known only through their sum each keep 1/√2 of their spread

@@ -2,9 +2,9 @@
 
 import xarray as xr
 
-from ..core.space import Space
-from ..experiments.run import Run
-from ..inference.posterior import Posterior
+from ..results.posterior import Posterior
+from ..results.run import Run
+from ..spec.mdp_spec import MDPSpec
 
 type Result = Run | Posterior
 
@@ -24,7 +24,7 @@ def measured(result: Result, name: str) -> xr.Dataset:
     return result.inspection[name]
 
 
-def space_of(result: Result) -> Space:
+def space_of(result: Result) -> MDPSpec:
     space = result.space if isinstance(result, Run) else result.prior.space
     assert space is not None
     return space

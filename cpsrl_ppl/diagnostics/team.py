@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..experiments.run import Run
-from ..experiments.scaling import standard_error
-from ..inference.datatree import labels
+from ..analysis.datatree import labels
+from ..analysis.scaling import standard_error
+from ..results.run import Run
 from .results import Result, checked, space_of
 
 _CLEAR_FALL = 0.8

@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..experiments.contraction import REWARDS, ROWS
-from ..experiments.run import Run
-from ..inference.posterior import Posterior
+from ..analysis.contraction import REWARDS, ROWS
+from ..results.posterior import Posterior
+from ..results.run import Run
 from .contraction import coverage, identification
+from .model_checks import predictive_checks, sampler_health, worst_pairs
 from .results import Result, checked
 from .team import learning, visits
-from .trust import predictive_checks, sampler_health, worst_pairs
 
 _NAMED = 4
 _DOUBT = 0.01

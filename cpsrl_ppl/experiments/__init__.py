@@ -1,1 +1,1 @@
-"""Replications, sweeps and their results."""
+"""What users call to simulate: `simulate` itself, the paper's experiments, and the test for a strategy."""

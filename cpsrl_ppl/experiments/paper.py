@@ -14,15 +14,15 @@ import xarray as xr
 from tqdm import tqdm
 
 from .. import priors
-from ..core.checks import whole_number
-from ..core.mdp import MDP
-from ..team.protocols import Continuing, Episodic, Protocol
-from .run import Run
-from .sweep import simulate
+from ..results.run import Run
+from ..runtime.checks import whole_number
+from ..spec.mdp import MDP
+from ..team.protocols import Continuing, Episodic, TeamProtocol
+from .simulate import simulate
 
 
 class Experiment(NamedTuple):
-    protocol: Protocol
+    protocol: TeamProtocol
     states: int
     actions: int
     steps: int

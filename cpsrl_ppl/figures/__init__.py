@@ -9,6 +9,7 @@ from .contraction import (
     mean_rewards,
     spread_by_visits,
 )
+from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
     diversity,
     epochs,
@@ -20,7 +21,6 @@ from .regret import (
     team_regret,
 )
 from .states import explored, mdp_graph, visits
-from .trust import calibration, predictive_checks, sampler_health
 
 __all__ = [
     "calibration",

@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 
 from .. import diagnostics
+from ..analysis.contraction import COVERAGE
 from ..diagnostics.contraction import UNIDENTIFIED
 from ..diagnostics.results import checked, measured
-from ..experiments.contraction import COVERAGE
-from ..experiments.run import Run
-from ..inference.posterior import Posterior
+from ..results.posterior import Posterior
+from ..results.run import Run
 from .style import BLUE, GREY, HEIGHT, RED, REFERENCE, Axes, Figure, by_name, finished, logarithmic, panel, text
 
 _MOST_QUANTITIES = 8

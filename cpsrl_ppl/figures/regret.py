@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..diagnostics import epoch_bound
 from ..diagnostics.results import checked
-from ..experiments.run import Run
+from ..results.run import Run
 from .style import (
     GREY,
     RED,

@@ -6,11 +6,11 @@ import networkx as nx
 import numpy as np
 
 from .. import diagnostics
-from ..core.mdp import MDP
+from ..analysis.posterior_summaries import graph_edges
 from ..diagnostics.results import Result, checked, measured, space_of
 from ..diagnostics.verdict import number
-from ..experiments.run import Run
-from ..inference.examination import arrows
+from ..results.run import Run
+from ..spec.mdp import MDP
 from .style import GREY, RED, Axes, Figure, band, by_size, finished, logarithmic, panel, text
 
 MOST_NODES = 25
@@ -22,7 +22,7 @@ def mdp_graph(result: Result | MDP, ax: Axes = None) -> Figure:
     if isinstance(result, MDP):
         if result.batch_shape:
             raise ValueError("this takes a single MDP, not a batch")
-        space, edges, seen = result.space, arrows(result.space, result.rows), np.zeros(len(result.initial))
+        space, edges, seen = result.space, graph_edges(result.space, result.rows), np.zeros(len(result.initial))
     else:
         edges, space, seen = (
             measured(result, "arrows"),

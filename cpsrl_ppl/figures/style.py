@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from ..analysis.scaling import standard_error
 from ..diagnostics.verdict import number
-from ..experiments.scaling import standard_error
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -1,1 +1,1 @@
-"""From a NumPyro prior and experience to posterior draws."""
+"""From a traced prior to a model: which sites are exact, and the beliefs that hold given the others."""

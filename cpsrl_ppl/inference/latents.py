@@ -1,124 +1,179 @@
-"""A prior as a function of one flat vector: the coordinates of the sites that NUTS samples."""
+"""A prior as a function of a *position*: one vector of unconstrained coordinates for the sites that are not exact."""
 
-import functools
-import hashlib
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution
 
-from ..core.rewards import unwrapped
-from ..core.runtime import Array, namespace
-from . import coordinates
-from .beliefs import (
-    BernoulliRewards,
-    DirichletRows,
-    GivenRewards,
-    GivenRows,
-    NormalRewards,
-    RewardBelief,
-    RowBelief,
-)
-from .dependencies import Dependencies
-from .tracing import PriorFunction, Trace, trace
+from ..beliefs import family_of
+from ..beliefs.base import Parameters, RewardBelief, RewardFamily, TransitionBelief
+from ..beliefs.dirichlet.belief import DirichletTransitions
+from ..beliefs.fixed import FixedDistribution, FixedRewards, FixedTransitions
+from ..ppl.dependencies import Dependencies
+from ..ppl.distributions import Plain, Site, TracedRewards
+from ..ppl.program import Program
+from ..ppl.tracing import Outputs, replay
+from ..runtime.arrays import Array, array_module, pytree, static
+from ..runtime.parallel import in_blocks
+from ..runtime.streams import key_from, key_words
+from ..spec.support import Support
+from .routing import Routing
+
+PRIOR_BLOCK = 32  # prior draws in one call of compiled code
 
 
 class Point(NamedTuple):
+    """The prior at one position."""
+
     log_prior: Array
     log_factor: Array
-    rows: RowBelief
-    rewards: RewardBelief
-    values: dict[str, Array]  # of the sites that NUTS samples
+    transitions: Any  # the beliefs that hold there, or None for a part that was left out
+    rewards: Any
+    values: dict[str, Array]  # of the sites in the position
 
 
+@pytree
 class Latents:
-    """Two that compute the same thing are equal, so a prior that is built again is not compiled again."""
+    """The part of a prior's program that gives some of its beliefs, with the other sites' density."""
 
-    def __init__(self, prior: PriorFunction, graph: Dependencies, roles: dict[str, str]) -> None:
-        self._prior, self._roles = prior, roles
-        sampled = {name: d for name, d in graph.example.distributions.items() if name not in roles.values()}
-        self._shapes = {name: coordinates.shape_of(d) for name, d in sampled.items()}
-        self.labels = [name for name, shape in self._shapes.items() for _ in range(math.prod(shape))]
-        self.size = len(self.labels)
-        self.has_factor = bool(graph.example.factors)
-        self.at = jax.jit(self._at)
+    program: Program
+    support: Support | None  # if the rows come dense, and must be stored in this layout
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = static()  # of each site's coordinates, in the position's order
+    exact_shapes: tuple[tuple[str, tuple[int, ...]], ...] = static()
+    rows_site: str | None = static()
+    reward_sites: tuple[tuple[str, str], ...] = static()  # roles and sites
+    rows_shape: tuple[int, ...] = static()
+    family: RewardFamily = static()
 
-    @functools.cached_property
-    def _digest(self) -> bytes:
-        """Of the program, the classes that it returns, and its constants, which the program's text may leave out."""
-        program, result = jax.make_jaxpr(self._at, return_shape=True)(jax.ShapeDtypeStruct((self.size,), float))
-        text = self.at.lower(jax.ShapeDtypeStruct((self.size,), float)).as_text()
-        digest = hashlib.sha256(f"{text}{jax.tree.structure(result)}".encode())
-        for constant in program.consts:
-            digest.update(np.asarray(constant).tobytes())
-        return digest.digest()
+    @classmethod
+    def of(cls, graph: Dependencies, routing: Routing, parts: Collection[str], sampled: Sequence[str]) -> Self:
+        """For these `parts`, "transitions" or "rewards", which depend only on exact and `sampled` sites."""
+        prior, outputs = graph.prior, graph.outputs
+        has_rows, has_rewards = "transitions" in parts, "rewards" in parts
+        rows_site, roles = routing.rows_site if has_rows else None, routing.reward_sites if has_rewards else {}
+        exact = [name for name in prior.shapes if name in (rows_site, *roles.values())]
+        wanted = Outputs(
+            outputs.rows if has_rows and not rows_site else None,
+            outputs.rewards if has_rewards else None,
+            {name: outputs.values[name] for name in (*sampled, *exact)},
+            outputs.factors if sampled else {},
+        )
+        program, support = prior.program.returning(wanted), prior.spec.nameless().support
+        return cls(
+            program,
+            support if has_rows and prior.rows_shape != support.shape else None,
+            _coordinate_shapes(program, prior.shapes, sampled),
+            tuple((name, prior.shapes[name]) for name in exact),
+            rows_site,
+            tuple(roles.items()),
+            prior.rows_shape,
+            family_of(graph.reward_family),
+        )
 
-    def __hash__(self) -> int:
-        return hash(self._digest)
+    @property
+    def labels(self) -> list[str]:
+        """The site of each coordinate."""
+        return [name for name, shape in self.shapes for _ in range(math.prod(shape))]
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Latents) and self._digest == other._digest
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.shapes)
 
-    def _at(self, position: Array) -> Point:
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        pieces = dict(zip(self._shapes, jnp.split(position, ends[:-1]), strict=True))
+    @property
+    def has_factor(self) -> bool:
+        return bool(self.program.results.factors)
+
+    def evaluate(self, position: Array) -> Point:
+        """`at`, without compiling. Exact sites are given the value 1, which shows the coefficients on them."""
+        ends = np.cumsum([0, *(math.prod(shape) for _, shape in self.shapes)])
+        free = {name: position[ends[i] : ends[i + 1]].reshape(shape) for i, (name, shape) in enumerate(self.shapes)}
+        exact: dict[str, Any] = {}
         densities = []
 
-        def choose(name: str, distribution: Distribution) -> Array:
-            if name not in pieces:
-                return stand_in(position, distribution)
-            value, density = coordinates.constrain(distribution, pieces[name].reshape(self._shapes[name]))
+        def choose(name: str, site: Site) -> Array:
+            if name not in free:
+                exact[name] = site
+                return np.broadcast_to(1.0, dict(self.exact_shapes)[name])
+            value, density = site.constrain(free[name])
             densities.append(density)
             return value
 
-        run = trace(self._prior, choose)
-        values = {name: run.values[name] for name in pieces}
-        return Point(sum(densities), sum(run.factors.values(), 0.0), *beliefs_of(run, self._roles), values)
+        outputs = replay(self.program, choose)
+        beliefs = self._transitions(outputs.rows, exact), self._rewards(outputs.rewards, exact)
+        values = {name: outputs.values[name] for name in free}
+        return Point(sum(densities), sum(outputs.factors.values(), 0.0), *beliefs, values)
 
-    def draw(self, key: Array) -> Array:
-        """A position drawn from the prior, leaving its factors aside."""
-        pieces: list[Array] = []
+    @jax.jit
+    def at(self, position: Array) -> Point:
+        return self.evaluate(position)
 
-        def choose(name: str, distribution: Distribution) -> Array:
-            if name not in self._shapes:
-                return stand_in(key, distribution)
-            pieces.append(coordinates.draw(distribution, jax.random.fold_in(key, len(pieces))))
-            return coordinates.constrain(distribution, pieces[-1])[0]
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Positions drawn from the prior's sites, leaving its factors aside."""
+        words = key_words(rng, count + -count % PRIOR_BLOCK)
+        return in_blocks(jax.device_put(self)._draw_block, PRIOR_BLOCK, words)[:count]
 
-        trace(self._prior, choose)
-        return jnp.concatenate([piece.ravel() for piece in pieces])
+    @jax.jit
+    def _draw_block(self, words: Array) -> Array:
+        def draw(key: Array) -> Array:
+            pieces: list[Array] = []
+
+            def choose(name: str, site: Site) -> Array:
+                if name not in dict(self.shapes):
+                    return jnp.ones(dict(self.exact_shapes)[name])
+                pieces.append(site.draw(jax.random.fold_in(key, len(pieces))))
+                return site.constrain(pieces[-1])[0]
+
+            replay(self.program, choose)
+            return jnp.concatenate([piece.ravel() for piece in pieces])
+
+        return jax.vmap(draw)(key_from(words))
+
+    def _transitions(self, rows: Array | None, exact: dict[str, Plain]) -> TransitionBelief | None:
+        if self.rows_site is None:
+            return None if rows is None else FixedTransitions(self._stored(rows))
+        concentration = self._parameters(self.rows_site, exact, self.rows_shape)["concentration"]
+        if self.support is None:
+            return DirichletTransitions(concentration)
+        # Concentration outside the support cannot be dropped in silence: NaN makes the belief's check refuse it.
+        xp = array_module(concentration, self.support)
+        outside = ((concentration != 0) & ~self.support.expand(1.0 * self.support.mask).astype(bool)).any(-1)
+        return DirichletTransitions(xp.where(outside[..., None], np.nan, self._stored(concentration)))
+
+    def _rewards(self, rewards: Any, exact: dict[str, Plain]) -> RewardBelief | None:
+        S, A, _ = self.rows_shape
+        if self.reward_sites:
+            sites = {role: self._parameters(name, exact, (S, A)) for role, name in self.reward_sites}
+            return self.family.belief(sites, {name: _spread(x, (S, A)) for name, x in rewards.parameters.items()})
+        if isinstance(rewards, Plain | TracedRewards):
+            return FixedDistribution(rewards.build(), self.family, (S, A))
+        return None if rewards is None else FixedRewards(_spread(rewards, rewards.shape))
+
+    def _parameters(self, name: str, exact: dict[str, Plain], shape: tuple[int, ...]) -> Parameters:
+        """An exact site's parameters, with an entry for each of its values, in the shape that those take in the MDP."""
+        own = dict(self.exact_shapes)[name]
+        return {field: _spread(value, own).reshape(shape) for field, value in exact[name].parameters.items()}
+
+    def _stored(self, rows: Array) -> Array:
+        rows = _spread(rows, rows.shape)
+        return rows if self.support is None else self.support.compress(rows)
 
 
-def stand_in(traced: Array, distribution: Distribution) -> Array:
-    """Ones for a site that is integrated out. They are traced, so that `MDP` does not check them."""
-    one, _ = jax.lax.optimization_barrier((1.0, traced))
-    return jnp.broadcast_to(one, distribution.shape()).astype(float)
+def _spread(value: Array, shape: tuple[int, ...]) -> Array:
+    xp = array_module(value)
+    return xp.broadcast_to(xp.asarray(value, float), shape)
 
 
-def beliefs_of(run: Trace, roles: dict[str, str]) -> tuple[RowBelief, RewardBelief]:
-    """The beliefs in a trace whose exact sites all hold ones."""
-    mdp = run.mdp
+def _coordinate_shapes(program: Program, shapes: dict[str, tuple[int, ...]], sampled: Sequence[str]) -> Any:
+    found = {}
 
-    def spread_out(value: Array, shape: tuple[int, ...], target: tuple[int, ...]) -> Array:
-        xp = namespace(value)
-        return xp.broadcast_to(xp.asarray(value, float), shape).reshape(target)
+    def choose(name: str, site: Site) -> Array:
+        if name in sampled:
+            found[name] = site.coordinate_shape()
+        return jnp.ones(shapes[name])
 
-    def parameter(role: str, name: str) -> Array:
-        site = run.distributions[roles[role]]
-        target = mdp.support.shape if role == "rows" else mdp.space.shape
-        return spread_out(getattr(unwrapped(site), name), site.shape(), target)
-
-    rows = DirichletRows(parameter("rows", "concentration")) if "rows" in roles else GivenRows(mdp.rows)
-    if "mean" not in roles:
-        return rows, GivenRewards(mdp.payoffs)
-    if not hasattr(mdp.payoffs, "scale"):
-        return rows, BernoulliRewards(parameter("mean", "concentration1"), parameter("mean", "concentration0"))
-    noise = spread_out(mdp.payoffs.scale, mdp.space.shape, mdp.space.shape)
-    rewards = NormalRewards(parameter("mean", "loc"), parameter("mean", "scale") ** -2, noise)
-    for role in roles.keys() & {"precision", "variance"}:
-        rewards = replace(rewards, shape=parameter(role, "concentration"), rate=parameter(role, "rate"))
-    return rows, rewards
+    if sampled:
+        jax.eval_shape(lambda program: replay(program, choose), program)
+    return tuple((name, found[name]) for name in sampled)

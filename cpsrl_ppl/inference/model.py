@@ -5,95 +5,108 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from numpyro.distributions import Distribution
 
-from ..core.experience import Experience
-from ..core.mdp import MDP
-from ..core.runtime import Array, pytree, static
-from ..core.space import Space
-from . import sticks
-from .beliefs import DirichletRows, RewardBelief, RowBelief
+from ..beliefs import general
+from ..beliefs.base import Parameters, RewardBelief, Rows, TransitionBelief, normalised
+from ..runtime.arrays import Array, pytree, static
+from ..spec.experience import Experience
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
+from ..spec.statistics import Statistics
 from .latents import Latents, Point
-from .likelihood import OBSERVATION_BLOCK
-from .sticks import Sticks
 
 
 @pytree
 class Model:
-    """A belief is None where it depends on the latent sites. A conjugate model is arrays alone."""
+    """A belief is None where it depends on the position, and then comes from `latents`."""
 
-    space: Space
-    rows: RowBelief | None
+    space: MDPSpec
+    transitions: TransitionBelief | None
     rewards: RewardBelief | None
-    latents: Latents | None = static()
-    statistics: tuple[str, ...] = static()  # the reward fields of `Experience` that it learns from
+    latents: Latents | None  # None if every site is exact
+    statistics: tuple[str, ...] = static()  # the reward fields of `Statistics` that it learns from
 
     @property
     def dimension(self) -> int:
+        """Of a position."""
         return self.latents.size if self.latents else 0
 
     @property
-    def slots(self) -> int | None:
-        """The length of the lists as which its rows can be drawn, if they can."""
-        return self.rows.slots if isinstance(self.rows, DirichletRows) else None
+    def keeps_raw_rewards(self) -> bool:
+        return "raw_rewards" in self.statistics
 
-    def given(self, experience: Experience) -> "Conditioned":
-        """Update what can be updated before any position is known."""
-        rows, rewards = (belief and belief.update(experience) for belief in (self.rows, self.rewards))
-        return Conditioned(replace(self, rows=rows, rewards=rewards), experience)  # type: ignore[arg-type]
+    @property
+    def knows_transitions(self) -> bool:
+        return self.transitions is not None and self.transitions.is_certain
 
-    def log_evidence(self, point: Point, experience: Experience) -> Array:
-        """The part of the log likelihood that varies with the latent sites."""
-        beliefs = ((self.rows, point.rows), (self.rewards, point.rewards))
-        return sum((varying.log_evidence(experience) for fixed, varying in beliefs if fixed is None), jnp.zeros(()))
+    @property
+    def knows_rewards(self) -> bool:
+        return self.rewards is not None and self.rewards.is_certain
 
-    def trimmed(self, experience: Experience, room: int = 0) -> Experience:
-        """Only the statistics that this model needs, with `room` for at least that many kept rewards."""
-        unused = {"rewards", "log_rewards", "observations"} - set(self.statistics)
-        experience = replace(experience, space=self.space, **dict.fromkeys(unused))
-        if kept := experience.observations:
-            capacity = 64 * OBSERVATION_BLOCK  # coarse steps, since each new size is a new compilation
-            while capacity < max(room, kept.size):
-                capacity *= 4
-            if capacity != len(kept.values):
-                return replace(experience, observations=kept.with_capacity(capacity))
-        return experience
+    def given(self, statistics: Statistics) -> "ConditionalPosterior":
+        """Update the beliefs that are the same at every position."""
+        transitions = self.transitions.update(statistics) if self.transitions else None
+        rewards = self.rewards.update(statistics) if self.rewards else None
+        return ConditionalPosterior(self, statistics, transitions, rewards)
+
+    def log_evidence(self, point: Point, statistics: Statistics) -> Array:
+        """The part of the log likelihood that varies with the position."""
+        beliefs = ((self.transitions, point.transitions), (self.rewards, point.rewards))
+        return sum((varying.log_evidence(statistics) for fixed, varying in beliefs if fixed is None), jnp.zeros(()))
+
+    def trimmed(self, seen: Statistics, capacity: int = 0) -> Statistics:
+        """Only the statistics that this model needs, with room for at least `capacity` raw rewards."""
+        rewards, log_rewards, raw = (
+            getattr(seen, name) if name in self.statistics else None
+            for name in ("rewards", "log_rewards", "raw_rewards")
+        )
+        if raw:
+            size = 64 * general.BLOCK  # it grows in coarse steps, since each new size is a new compilation
+            while size < max(capacity, raw.size):
+                size *= 4
+            raw = raw if size == len(raw.values) else raw.with_capacity(size)
+        return Statistics(seen.transition_counts, seen.visits, rewards, log_rewards, raw)
+
+    def no_statistics(self, capacity: int = 0) -> Statistics:
+        return self.trimmed(Experience.empty(self.space), capacity)
 
 
 @pytree
-class Conditioned:
-    """The posterior over MDPs, given a position of the latent sites."""
+class ConditionalPosterior:
+    """The posterior over MDPs, given a position."""
 
     model: Model
-    experience: Experience
+    statistics: Statistics
+    transitions: TransitionBelief | None  # updated, where the model's are not None
+    rewards: RewardBelief | None
 
-    def beliefs(self, position: Array) -> tuple[Any, Any]:
-        model = self.model
-        if model.latents is None:
-            return model.rows, model.rewards
-        point = model.latents.at(position)
-        return model.rows or point.rows.update(self.experience), model.rewards or point.rewards.update(self.experience)
+    def beliefs(self, position: Array) -> tuple[TransitionBelief, RewardBelief]:
+        if self.transitions and self.rewards:
+            return self.transitions, self.rewards
+        assert self.model.latents is not None
+        point, seen = self.model.latents.at(position), self.statistics
+        return self.transitions or point.transitions.update(seen), self.rewards or point.rewards.update(seen)
 
-    def draw(self, key: Array, position: Array, dtype: Any = np.float64) -> tuple[MDP, dict[str, Array]]:
-        """An MDP whose rows are not normalised, and the reward parameters that were drawn for it."""
-        rows, rewards = self.beliefs(position)
-        rows_key, rewards_key = jax.random.split(key)
-        payoffs, drawn = rewards.draw(rewards_key, dtype)
-        return MDP.assemble(self.model.space, rows.draw(rows_key, dtype), payoffs), drawn
+    def draw(self, key: Array, position: Array) -> tuple[MDP, Parameters]:
+        """An MDP in float64, and the values of the exact sites behind its rewards, by role."""
+        mdp, sites = draw_mdp(self.model.space, *self.beliefs(position), key, float)
+        return MDP.assemble(mdp.space, normalised(mdp.rows), mdp.reward_model), sites
 
-    @property
-    def lists(self) -> Sticks | None:
-        return self.model.rows.lists if isinstance(self.model.rows, DirichletRows) else None
 
-    def draw_listed(self, key: Array, position: Array) -> MDP:
-        """The MDP that `draw` gives in float32, but with its rows left as lists. They must suffice."""
-        assert self.lists is not None
-        whole, _ = self.draw(key, position, np.float32)  # compiled code drops its rows, which nothing reads
-        support, rows = sticks.draw_lists(jax.random.split(key)[0], self.lists)
-        payoffs = support.compress(whole.payoffs) if whole.pays_on_transitions else whole.payoffs
-        return MDP.assemble(replace(whole.space, support=support), rows, payoffs)
+def draw_mdp(
+    space: MDPSpec, transitions: TransitionBelief, rewards: RewardBelief, key: Array, dtype: Any
+) -> tuple[MDP, Parameters]:
+    """As `ConditionalPosterior.draw`, but its rows are not normalised."""
+    rows_key, rewards_key = jax.random.split(key)
+    drawn = rewards.sample(rewards_key, dtype)
+    return mdp_of(space, transitions.sample(rows_key, dtype), drawn.rewards), drawn.sites
 
-    def draw_normalised(self, key: Array, position: Array) -> tuple[MDP, dict[str, Array]]:
-        mdp, drawn = self.draw(key, position)
-        total = mdp.rows.sum(-1, keepdims=True)
-        return MDP.assemble(mdp.space, mdp.rows / jnp.where(total > 0, total, 1), mdp.payoffs), drawn
+
+def mdp_of(space: MDPSpec, rows: Rows, rewards: Array | Distribution) -> MDP:
+    """Put drawn parts together. Rewards on transitions follow the rows into a layout of their own."""
+    mdp = MDP.assemble(space, rows.weights, rewards)
+    if rows.support is None:
+        return mdp
+    rewards = rows.support.compress(rewards) if mdp.pays_on_transitions else rewards
+    return MDP.assemble(replace(space, support=rows.support), rows.weights, rewards)

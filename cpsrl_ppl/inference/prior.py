@@ -1,44 +1,47 @@
-"""A user's prior, analysed and checked."""
+"""A user's prior: traced, routed and checked."""
 
-import functools
-import inspect
+import math
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jax.extend.core import jaxpr_as_fun
-from numpyro.distributions import Distribution
 
-from ..core.checks import first
-from ..core.experience import Experience
-from ..core.mdp import MDP
-from ..core.runtime import Array, is_traced, to_host, x64
-from ..core.space import Space
-from ..core.support import Support
-from . import likelihood, sticks
-from .beliefs import DirichletRows, GivenRewards, GivenRows
-from .dependencies import Dependencies
-from .latents import Latents, beliefs_of, stand_in
+from ..beliefs import family_of
+from ..beliefs.base import RewardBelief, TransitionBelief
+from ..beliefs.fixed import FixedRewards
+from ..ppl.dependencies import Dependencies
+from ..ppl.tracing import PriorFunction, TracedPrior, trace
+from ..runtime.arrays import Array, to_host, with_float64
+from ..runtime.streams import Stream
+from ..spec.domain import ABOVE_ZERO, ANY_REWARD, LARGEST_REWARD, RewardDomain
+from ..spec.experience import Experience
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
+from ..spec.rewards import log_prob_at
+from .latents import Latents, Point
 from .model import Model
-from .nuts import prior_positions
-from .routing import UNLEARNT, Routing, route
-from .tracing import PriorFunction, trace
+from .routing import UNLEARNT, Routing, forms_for, route
+
+_PROBES = 256  # draws of the sampled sites at which the beliefs are checked
+_REWARD_PROBES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Prior:
-    function: PriorFunction
-    model: Model
-    space: Space  # the model's, with names, and masked down to the transitions that the prior can produce
-    declared: Support  # the layout in which the function itself gives its rows
+class CompiledPrior:
+    traced: TracedPrior
+    forms: tuple[str, ...]  # the exact forms that its routing could use
     routing: Routing
-    shapes: dict[str, tuple[int, ...]]  # of the sampled sites
-    family: likelihood.Family  # of the rewards
+    model: Model
+    space: MDPSpec  # the model's, with names, and masked down to the transitions that the prior can produce
+    domain: RewardDomain  # of the rewards that it can learn from
+    learns_rewards: bool
 
     @property
-    def named(self) -> Space:
+    def named(self) -> MDPSpec:
         """The model's space, with names."""
         return replace(self.space, support=self.model.space.support)
 
@@ -57,135 +60,94 @@ class Prior:
         if not self.routing.taking("known"):
             return replace(self.model, space=space)
         latents = self.model.latents if self.routing.taking("nuts") else None
-        return replace(self.model, space=space, rewards=GivenRewards(truth.payoffs), latents=latents)
-
-    def check_rewards(self, pairs: np.ndarray, rewards: np.ndarray, source: str) -> None:
-        """Refuse rewards, at flat pair indices, that the prior's reward distribution cannot produce."""
-        if bad := first(~self.family.admits(rewards)):
-            where = self.space.describe(*divmod(int(pairs[bad]), self.space.shape[1]))
-            raise ValueError(
-                f"{source} a reward of {rewards[bad]:g} for {where}, but the prior's reward distribution "
-                f"takes {self.family.domain}"
-            )
+        return replace(self.model, space=space, rewards=FixedRewards(truth.reward_model), latents=latents)
 
     def accept(self, experience: Experience) -> Experience:
         """The experience in this prior's layout, if the prior can explain it."""
         if not isinstance(experience, Experience):
             raise TypeError(f"experience must be a cp.Experience, not {type(experience).__name__}")
+        accepted = experience.within(self.space, self.domain)
         if missing := [name for name in self.model.statistics if getattr(experience, name) is None]:
-            raise ValueError(f"this prior learns from the {missing[0]} of experience, which this one did not keep")
-        experience = experience.within(self.space)
-        if kept := experience.observations:
-            self.check_rewards(kept.pairs[: kept.size], kept.values[: kept.size], "the experience holds")
-        return experience
+            needed = missing[0].replace("_", " ")
+            raise ValueError(f"this prior learns from the {needed} of experience, which this one did not keep")
+        return accepted
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile_traced, (self.traced, self.forms)
 
 
-@x64
-def analyse(function: PriorFunction, inference: str = "auto") -> Prior:
-    if inference not in ("auto", "nuts"):
-        raise ValueError(f"inference must be 'auto' or 'nuts', not {inference!r}")
-    _check_callable(function)
-    graph = Dependencies(function)
-    routing = route(graph, force_nuts=inference == "nuts")
-    example, exact = graph.example.mdp, set(routing.roles.values())
-    varying = {site.site for site in routing.sites if site.route != "conjugate"}
-    latents = Latents(function, graph, routing.roles) if exact != set(graph.shapes) else None
+def compile_prior(function: PriorFunction, inference: str = "auto") -> CompiledPrior:
+    forms = forms_for(inference)
+    return compile_traced(trace(function), forms)
 
-    if latents:
-        points = to_host(_at_each(latents, prior_positions(latents, np.random.default_rng(0), 256)))
-        rows, rewards = points.rows, points.rewards
-    else:
-        rows, rewards = _fixed_beliefs(function, graph, routing.roles)
-    possible = _checked_rows(example.space, rows)
-    _check_reward_belief(example.space, rewards, (256,) if latents else ())
-    if latents:
-        rows, rewards = (
-            None if graph.parents(part) & varying else jax.tree.map(lambda leaf: leaf[0], belief)
-            for part, belief in (("transitions", rows), ("rewards", rewards))
-        )
 
-    space = example.space
-    on_transitions = example.pays_on_transitions
-    if rows is not None and not (on_transitions and rewards is None):
-        space, rows, rewards = _tightened(space, possible, rows, rewards, on_transitions)
-        possible = space.support.mask
-    learnt = isinstance(example.payoffs, Distribution) and graph.parents("rewards")
-    family = likelihood.family_of(type(example.payoffs)) if learnt else likelihood.KNOWN
-    model = Model(space.nameless(), rows, rewards, latents, family.statistics)
+@with_float64
+def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
+    graph = Dependencies(traced)
+    routing, space = route(graph, forms), traced.spec
+    sampled = [name for name in traced.shapes if name not in routing.exact]
+    not_fixed = {site.site for site in routing.sites if site.route != "conjugate"}
+    varying = [part for part in ("transitions", "rewards") if graph.parents(part) & not_fixed]
+    latents = Latents.of(graph, routing, varying, sampled) if sampled else None
+    fixed = Latents.of(graph, routing, {"transitions", "rewards"} - set(varying), []).evaluate(np.zeros(0))
+    transitions, rewards = to_host((fixed.transitions, fixed.rewards))
+
+    some_transitions, some_rewards = transitions, [rewards]
+    if latents and varying:
+        points = to_host(_at_each(latents, latents.draw(Stream.PRIOR_PROBES.generator(0), _PROBES)))
+        some_transitions = transitions or points.transitions
+        if rewards is None:
+            some_rewards = [jax.tree.map(operator.itemgetter(i), points.rewards) for i in range(_REWARD_PROBES)]
+    possible = _possible_transitions(space, some_transitions)
+    for belief in some_rewards:
+        belief.check(space)
+
+    # Store only the possible transitions, unless some table in the declared layout comes from the sampled sites.
+    if transitions and (rewards or not traced.pays_on_transitions):
+        old, new = space.support, space.support.narrowed(possible)
+        transitions, rewards = transitions.relaid(old, new), rewards.relaid(old, new) if rewards else None
+        space, possible = replace(space, support=new), new.mask
+
+    learns_rewards = traced.rewards_shape is None and bool(graph.parents("rewards"))
+    statistics: tuple[str, ...] = ("rewards",)
+    domain = ANY_REWARD
+    if learns_rewards:
+        family = family_of(graph.reward_family)
+        statistics, domain = family.statistics, family.domain or _with_open_ends(traced.domain, some_rewards[0], space)
+    model = Model(space.nameless(), transitions, rewards, latents, statistics)
     narrowed = replace(space, support=replace(space.support, mask=possible))
-    return Prior(function, model, narrowed, example.support, routing, graph.shapes, family)
+    return CompiledPrior(traced, tuple(forms), routing, model, narrowed, domain, learns_rewards)
 
 
 def routes(prior: PriorFunction) -> pd.DataFrame:
     """The route of inference that each site of a prior takes, and why."""
-    return analyse(prior).routes
+    return compile_prior(prior).routes
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _at_each(latents: Latents, positions: Array) -> Any:
+@jax.jit
+def _at_each(latents: Latents, positions: Array) -> Point:
     return jax.lax.map(latents.at, positions)
 
 
-def _check_callable(function: Any) -> None:
-    if not callable(function):
-        raise TypeError(f"a prior is a NumPyro function that returns a cp.MDP, not {type(function).__name__}")
-    try:
-        inspect.signature(function).bind()
-    except TypeError as error:
-        raise TypeError(f"a prior takes no arguments: bind them first, as functools.partial does ({error})") from None
+def _possible_transitions(space: MDPSpec, belief: TransitionBelief) -> np.ndarray:
+    """Check a belief about the transitions, or a batch of them, and say which transitions it allows."""
+    belief.check(space)
+    rows = belief.mean()
+    MDP.assemble(space, rows, None).check_rows(rows)
+    return (rows > 0).reshape(-1, *space.support.shape).any(0) & space.playable[..., None]
 
 
-def _fixed_beliefs(function: PriorFunction, graph: Dependencies, roles: dict[str, str]) -> Any:
-    def read(anything: Array) -> Any:
-        return beliefs_of(trace(function, lambda _, site: stand_in(anything, site)), roles)
-
-    if roles.keys() & {"precision", "variance"}:  # their coefficients show only once the site holds ones
-        jaxpr, shapes = jax.make_jaxpr(read, return_shape=True)(0.0)
-        return to_host(jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(jaxpr)(0.0)))
-    beliefs = beliefs_of(graph.example, roles)
-    assert not is_traced(beliefs)
-    return to_host(beliefs)
-
-
-def _checked_rows(space: Space, rows: Any) -> np.ndarray:
-    """Check beliefs about rows, perhaps a batch of them, and say which transitions they allow."""
-    table = rows.concentration if isinstance(rows, DirichletRows) else rows.rows
-    if isinstance(rows, DirichletRows):
-        totals = table.sum(-1, keepdims=True)
-        if bad := first(~((table >= 0).all(-1) & np.isfinite(totals[..., 0]))):
-            raise ValueError(f"the concentration of {space.describe(*bad[-2:])} is negative, NaN or infinite")
-        if bad := first((totals[..., 0] == 0) & space.playable):
-            raise ValueError(f"the concentration of {space.describe(*bad[-2:])} is zero for every next state")
-        table = table / np.where(totals > 0, totals, 1)
-    MDP.assemble(space, table, None).check_rows(table)
-    return (table > 0).reshape(-1, *space.support.shape).any(0) & space.playable[..., None]
+def _with_open_ends(domain: RewardDomain, belief: RewardBelief, space: MDPSpec) -> RewardDomain:
+    """Without the bounds at which the density is zero or infinite, since no posterior follows from such a reward."""
+    pairs, bounds = np.arange(math.prod(space.shape)), []
+    for bound, inwards in ((domain.low, np.inf), (domain.high, -np.inf)):
+        if not domain.whole and np.any(np.abs(bound) < LARGEST_REWARD):
+            bound = np.broadcast_to(bound, space.shape)
+            density = _log_prob_at(belief.mean(), space.shape, pairs, bound.ravel()).reshape(space.shape)
+            inside = np.where(bound == 0, np.copysign(ABOVE_ZERO, inwards), np.nextafter(bound, inwards))
+            bound = np.where(np.isfinite(density), bound, inside)
+        bounds.append(bound)
+    return domain._replace(low=bounds[0], high=bounds[1])
 
 
-def _check_reward_belief(space: Space, rewards: Any, batch: tuple[int, ...]) -> None:
-    if not isinstance(rewards, GivenRewards):
-        for name, value in vars(rewards).items():
-            if value is not None and (bad := first(~(np.isfinite(value) & ((value > 0) | (name == "loc"))))):
-                raise ValueError(
-                    f"the prior on the rewards of {space.describe(*bad[-2:])} has a parameter that is NaN, "
-                    "infinite, or not positive where it must be"
-                )
-        return
-    for payoffs in (
-        [jax.tree.map(lambda x, i=i: x[i], rewards.payoffs) for i in range(4)] if batch else [rewards.payoffs]
-    ):
-        MDP.assemble(space, space.support.mask, payoffs).check_rewards()
-
-
-def _tightened(space: Space, possible: np.ndarray, rows: Any, rewards: Any, on_transitions: bool) -> Any:
-    """Store only the possible transitions, and note which sampler suits the concentrations."""
-    old, new = space.support, space.support.narrowed(possible)
-    if isinstance(rows, DirichletRows):
-        values = rows.concentration[possible]
-        small, flat = bool((values < 1).any()), bool((values == 1).all())
-        concentration = new.adopt(old, rows.concentration)
-        rows = DirichletRows(concentration, may_be_small=small, flat=flat, slots=sticks.slots_for(concentration))
-    else:
-        rows = GivenRows(new.adopt(old, rows.rows))
-    if on_transitions:
-        rewards = GivenRewards(new.adopt(old, rewards.payoffs))
-    return replace(space, support=new), rows, rewards
+_log_prob_at = jax.jit(log_prob_at, static_argnums=1)

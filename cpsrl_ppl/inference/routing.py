@@ -3,14 +3,17 @@
 A site is integrated out only if its values reach the MDP unchanged, one for each pair, and nothing else reads them.
 """
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpyro.distributions as dist
 
-from .dependencies import Dependencies
+from ..beliefs import FAMILIES, family_of
+from ..ppl.dependencies import ROWS, Dependencies
 
-_ROWS = ("transitions", None)
+# The exact forms that routing may use. Files record them, so that saved work carries on by the same routes.
+DIRICHLET, DENSE_DIRICHLET = "dirichlet", "dense dirichlet beside a support"
+ALL_FORMS = (DIRICHLET, DENSE_DIRICHLET, *(family.name for family in FAMILIES if family.conjugate))
 
 UNLEARNT = (
     "the rewards are an array, so they count as known, yet they depend on site {!r}, which nothing would teach. "
@@ -25,44 +28,60 @@ class SiteRoute(NamedTuple):
 
 
 class Routing(NamedTuple):
-    roles: dict[str, str]  # the exact sites, by role: "rows", "mean", and "precision" or "variance"
+    rows_site: str | None  # the exact site behind the transitions
+    reward_sites: dict[str, str]  # the exact sites behind the rewards, by their role in its family
     sites: list[SiteRoute]
 
     def taking(self, route: str) -> list[str]:
         return [site.site for site in self.sites if site.route == route]
 
     @property
+    def exact(self) -> set[str]:
+        return {name for name in (self.rows_site, *self.reward_sites.values()) if name is not None}
+
+    @property
     def route(self) -> str:
         if not self.taking("nuts"):
             return "conjugate"
-        return "collapsed" if self.roles.get("rows") in self.taking("collapsed") else "nuts"
+        return "collapsed" if self.rows_site in self.taking("collapsed") else "nuts"
 
 
-def route(graph: Dependencies, *, force_nuts: bool) -> Routing:
-    roles = {} if force_nuts else _row_role(graph) | _reward_roles(graph)
-    exact, known, sites = set(roles.values()), _known_sites(graph), []
+def forms_for(inference: str) -> tuple[str, ...]:
+    """The exact forms that a user's `inference=` allows."""
+    if inference not in ("auto", "nuts"):
+        raise ValueError(f"inference must be 'auto' or 'nuts', not {inference!r}")
+    return ALL_FORMS if inference == "auto" else ()
+
+
+def route(graph: Dependencies, forms: Collection[str] = ALL_FORMS) -> Routing:
+    family = family_of(graph.reward_family)
+    routing = Routing(_rows_site(graph, forms), family.exact_sites(graph) if family.name in forms else {}, [])
+    known = _known_sites(graph)
     for name in graph.shapes:
-        family = type(graph.distribution(name)).__name__
         if name in known:
-            sites.append(SiteRoute(name, "known", "sets rewards that are an array, which the agents are told"))
-            continue
-        if name not in exact:
-            sites.append(SiteRoute(name, "nuts", "NUTS was asked for" if force_nuts else _obstacle(graph, name)))
-            continue
-        part = {name} if name == roles.get("rows") else exact - {roles.get("rows", "")}
-        if shared := sorted(set().union(*(graph.parents("site", each) for each in part)) - exact):
-            reason = f"{family} given {', '.join(shared)}"
-            sites.append(SiteRoute(name, "collapsed", reason))
-        elif name != roles.get("rows") and (shared := sorted(graph.parents("rewards") - exact)):
-            sites.append(SiteRoute(name, "collapsed", f"{family} given {', '.join(shared)}, which set the noise"))
+            found = "known", "sets rewards that are an array, which the agents are told"
+        elif name in routing.exact:
+            found = _exact_route(graph, routing, name)
         else:
-            sites.append(SiteRoute(name, "conjugate", f"{family}, used as it is"))
-    return Routing(roles, sites)
+            found = "nuts", _obstacle(graph, name) if forms else "NUTS was asked for"
+        routing.sites.append(SiteRoute(name, *found))
+    return routing
+
+
+def _exact_route(graph: Dependencies, routing: Routing, name: str) -> tuple[str, str]:
+    """An exact site is collapsed if its belief depends on sites that are not exact."""
+    family, is_rows = getattr(graph.family(name), "__name__", ""), name == routing.rows_site
+    together = [name] if is_rows else routing.reward_sites.values()
+    if given := sorted(set().union(*(graph.parents("site", each) for each in together)) - routing.exact):
+        return "collapsed", f"{family} given {', '.join(given)}"
+    if not is_rows and (given := sorted(graph.parents("rewards") - routing.exact)):
+        return "collapsed", f"{family} given {', '.join(given)}, which set the noise"
+    return "conjugate", f"{family}, used as it is"
 
 
 def _known_sites(graph: Dependencies) -> set[str]:
     """The sites behind an array of rewards, unless the transitions teach them."""
-    if isinstance(graph.example.mdp.payoffs, dist.Distribution):
+    if graph.prior.rewards_shape is None:
         return set()
     behind, taught = graph.ancestors("rewards"), graph.ancestors("transitions")
     if behind & taught and (unlearnt := sorted(behind - taught)):
@@ -70,40 +89,10 @@ def _known_sites(graph: Dependencies) -> set[str]:
     return behind - taught
 
 
-def _bare_site(graph: Dependencies, consumer: tuple[str, Any], family: type, size: int) -> str | None:
-    """The site of this family whose values are the consumer's, and are read by nothing else."""
-    for name in graph.parents(*consumer):
-        term = graph.term(consumer, name)
-        alone = graph.readers(name) == {consumer} and math.prod(graph.shapes[name]) == size
-        if term and term.bare and alone and type(graph.distribution(name)) is family:
-            return name
-    return None
-
-
-def _row_role(graph: Dependencies) -> dict[str, str]:
-    shape = graph.example.mdp.support.shape
-    name = _bare_site(graph, _ROWS, dist.Dirichlet, math.prod(shape))
-    return {"rows": name} if name and graph.shapes[name][-1] == shape[-1] else {}
-
-
-def _reward_roles(graph: Dependencies) -> dict[str, str]:
-    mdp = graph.example.mdp
-    pairs = math.prod(mdp.space.shape)
-    if type(mdp.payoffs) is dist.BernoulliProbs:
-        name = _bare_site(graph, ("rewards", "probs"), dist.Beta, pairs)
-        return {"mean": name} if name else {}
-    if type(mdp.payoffs) is not dist.Normal or not (mean := _bare_site(graph, ("rewards", "loc"), dist.Normal, pairs)):
-        return {}
-    noise, spread = ("rewards", "scale"), ("site", mean)
-    for name in graph.parents(*noise):
-        role, power = {dist.Gamma: ("precision", -0.5), dist.InverseGamma: ("variance", 0.5)}.get(
-            type(graph.distribution(name)), (None, None)
-        )
-        terms = graph.term(noise, name), graph.term(spread, name, "scale")
-        alone = graph.readers(name) == {noise, spread} and not graph.reads(spread, name, "loc")
-        if role and alone and math.prod(graph.shapes[name]) == pairs and all(t and t.power == power for t in terms):
-            return {"mean": mean, role: name}
-    return {"mean": mean}
+def _rows_site(graph: Dependencies, forms: Collection[str]) -> str | None:
+    shape, name = graph.prior.rows_shape, graph.bare_site(ROWS, dist.Dirichlet)
+    form = DIRICHLET if shape == graph.prior.spec.support.shape else DENSE_DIRICHLET
+    return name if name and form in forms and graph.shapes[name][-1] == shape[-1] else None
 
 
 def _obstacle(graph: Dependencies, name: str) -> str:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.checks import first
-from ..core.labels import is_whole, spelling
+from ..runtime.checks import first_true_index
+from ..spec.labels import is_whole, spelling
 from .table import Table
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(("false", "f", "no", "n", "0", ""), 0)
@@ -71,7 +71,7 @@ def _refuse_lookalikes(table: Table, columns: dict[str, Cells]) -> None:
 def flags(table: Table, role: str) -> np.ndarray:
     cells = Cells.of(table.columns[role])
     values = cells.map([_FLAGS.get(text.casefold(), -1) for text in cells.texts], np.int8)
-    if bad := first(values < 0):
+    if bad := first_true_index(values < 0):
         raise table.error(bad[0], role, f"{cells.texts[cells.codes[bad]]!r} is not true or false, 1 or 0, yes or no")
     return values.view(bool)
 
@@ -89,7 +89,7 @@ def numbers(table: Table, role: str, decimal: str | None) -> np.ndarray:
     readings = {mark: np.array([_number(text, mark) for text in cells.texts]) for mark in decimal or _STYLES}
     faults = {mark: np.isnan(reading) & (np.array(cells.texts, object) != "") for mark, reading in readings.items()}
     mark = min(faults, key=lambda mark: faults[mark].sum())
-    if bad := first(faults[mark][codes]):
+    if bad := first_true_index(faults[mark][codes]):
         text = cells.texts[codes[bad]]
         raise table.error(bad[0], role, f"{text!r} is not a number, such as -1234{mark}5")
     if len(readings) > 1 and not faults[","].any():

@@ -4,23 +4,26 @@ A plan exploits the noise in its data, so the same data overstate its value. The
 halves: the policy is planned on one, and valued on the other.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..core.checks import whole_number
-from ..core.experience import Experience
-from ..core.labels import END, places
-from ..core.mdp import MDP
-from ..core.space import Space
-from ..inference.posterior import Posterior, fit
-from ..inference.prior import analyse
-from ..inference.tracing import PriorFunction
+from ..inference.prior import compile_prior
 from ..planning.planner import plan
-from .default_prior import LogPrior, with_evident_endings
-from .log import Log
+from ..ppl.tracing import PriorFunction
+from ..priors.from_log import LogPrior, with_evident_endings
+from ..results.posterior import Posterior, fit
+from ..runtime.checks import whole_number
+from ..spec.experience import Experience
+from ..spec.labels import END, places
+from ..spec.log import Log
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
+from .log import read_steps
 from .recommendation import Recommendation
 from .table import Names, Source
 from .worlds import batches, mean_mdp, restricted, steps_that_matter
@@ -54,16 +57,17 @@ def recommend(
     if isinstance(log, Experience):
         raise TypeError("recommend needs the single steps: give it the log's path or DataFrame, not an Experience")
     min_visits, seed = whole_number("min_visits", min_visits), whole_number("seed", seed, 0)
-    steps, default = Log.read(log, columns, decimal, exact_labels), None
+    whole: Callable[[Experience, int], Posterior]
+    steps, default = read_steps(log, columns, decimal, exact_labels), None
     if prior is None:
         steps = with_evident_endings(steps)
         default = LogPrior.of(steps)
-        prior, experience = default.for_part(steps), steps.experience()
+        whole, experience = functools.partial(fit, default.for_part(steps)), steps.experience()
     else:
-        analysed = analyse(prior)
-        experience = analysed.accept(steps.experience())
+        compiled = compile_prior(prior)
+        whole, experience = functools.partial(Posterior, compiled), compiled.accept(steps.experience())
     planning, held_out = steps.halves(seed)
-    planned = Posterior(analyse(default.for_part(planning)) if default else analysed, planning.experience(), seed)
+    planned = Posterior(compile_prior(default.for_part(planning)) if default else compiled, planning.experience(), seed)
 
     space = _narrowed(planned.prior.space, steps, experience.visits, min_visits)
     if horizon is None and discount is None:
@@ -78,13 +82,13 @@ def recommend(
         valued, played = _of_chosen_actions(default, held_out, policy, seed)
         worlds = batches(valued, *_VALUE_DRAWS)
     else:
-        valued, played = Posterior(analysed, held_out.experience(), seed), policy
+        valued, played = Posterior(compiled, held_out.experience(), seed), policy
         worlds = (restricted(mdps, space) for mdps in batches(valued, *_VALUE_DRAWS))
     values = np.concatenate([plan(mdps, policy=played, horizon=horizon, discount=discount).value for mdps in worlds])
-    return Recommendation(policy, values, horizon, discount, space, experience, prior, seed, criterion)
+    return Recommendation(policy, values, horizon, discount, space, experience, seed, whole, criterion)
 
 
-def _narrowed(space: Space, log: Log, visits: np.ndarray, least: int) -> Space:
+def _narrowed(space: MDPSpec, log: Log, visits: np.ndarray, least: int) -> MDPSpec:
     """With the log's endings, and only the actions that it tried. Where it tried none, the first stands in."""
     ends = [name for name, end in zip(log.state_names, log.terminal, strict=True) if end and name != END]
     terminal = np.array(space.terminal)
@@ -95,9 +99,9 @@ def _narrowed(space: Space, log: Log, visits: np.ndarray, least: int) -> Space:
 
 
 def _default_horizon(experience: Experience, terminal: np.ndarray) -> int | None:
-    tallies = experience.tallies[~terminal]
-    episodes = tallies[terminal[experience.space.support.successors[~terminal]]].sum()
-    return min(math.ceil(_EPISODE_LENGTHS * tallies.sum() / episodes), _LONGEST) if episodes else None
+    transition_counts = experience.transition_counts[~terminal]
+    episodes = transition_counts[terminal[experience.space.support.successors[~terminal]]].sum()
+    return min(math.ceil(_EPISODE_LENGTHS * transition_counts.sum() / episodes), _LONGEST) if episodes else None
 
 
 def _best_policy(mdp: MDP, criterion: dict[str, Any]) -> np.ndarray:
@@ -114,6 +118,7 @@ def _of_chosen_actions(default: LogPrior, log: Log, policy: np.ndarray, seed: in
     used = np.zeros(log.shape, bool)
     used[states, policy] = True
     number, choices = used.cumsum(-1) - 1, np.argsort(~used, kind="stable")[:, : used.sum(-1).max()]
-    taken = log.part(used[log.states, log.actions])
-    taken = replace(taken, actions=number[taken.states, taken.actions], action_names=tuple(range(choices.shape[1])))
+    taken = log.part(used[log.steps.states, log.steps.actions])
+    steps = taken.steps._replace(actions=number[taken.steps.states, taken.steps.actions])
+    taken = replace(taken, steps=steps, action_names=tuple(range(choices.shape[1])))
     return fit(default.for_part(log, choices), taken.experience(), seed), number[states, policy]

@@ -1,5 +1,6 @@
 """What `recommend` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.experience import Experience
-from ..core.space import Space
-from ..inference.posterior import Posterior, fit
-from ..inference.tracing import PriorFunction
 from ..planning.planner import plan
+from ..results.posterior import Posterior
+from ..spec.experience import Experience
+from ..spec.mdp_spec import MDPSpec
 from .worlds import batches, restricted
 
 _BEST_DRAWS = 50, 1000  # each is a whole plan, so a large MDP gets few
@@ -25,10 +25,10 @@ class Recommendation:
     values: np.ndarray = field(repr=False)  # posterior draws of its value from the start distribution
     horizon: int | None
     discount: float | None
-    space: Space = field(repr=False)  # whose allowed actions are those that could be recommended
+    space: MDPSpec = field(repr=False)  # whose allowed actions are those that could be recommended
     experience: Experience = field(repr=False)
-    prior: PriorFunction = field(repr=False)
     seed: int
+    _fit: Callable[[Experience, int], Posterior] = field(repr=False)  # under the prior as it was at the call
     _planning: dict[str, Any] = field(repr=False)  # the criterion, without the steps that no episode reaches
 
     @property
@@ -50,7 +50,7 @@ class Recommendation:
     @cached_property
     def posterior(self) -> Posterior:
         """Given the whole log."""
-        return fit(self.prior, self.experience, self.seed)
+        return self._fit(self.experience, self.seed)
 
     @cached_property
     def probability_best(self) -> pd.DataFrame:

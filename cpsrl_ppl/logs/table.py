@@ -13,7 +13,7 @@ from typing import IO
 
 import pandas as pd
 
-from ..core.extras import require
+from ..runtime.extras import require
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 type Names = Mapping[str, Hashable | None]

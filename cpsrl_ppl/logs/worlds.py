@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ..core.mdp import MDP
-from ..core.runtime import to_host, x64
-from ..core.space import Space
-from ..inference.beliefs import BernoulliRewards, DirichletRows, NormalRewards
-from ..inference.posterior import Posterior
+from ..results.posterior import Posterior
+from ..runtime.arrays import to_host, with_float64
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
 
 _BATCH_CELLS = 2**24
 _MEAN_DRAWS = 200, 1000
@@ -26,26 +24,15 @@ def batches(posterior: Posterior, fewest: int, most: int) -> Iterator[MDP]:
     return (posterior.sample(-(-draws // count), seed) for seed in range(count))
 
 
-@x64
+@with_float64
 def mean_mdp(posterior: Posterior) -> MDP:
     """Exact for a conjugate prior, and else the average of draws."""
     model, space = posterior.prior.model, posterior.prior.named
     if model.latents:
         means = ((mdps.rows.mean(0), mdps.mean_rewards.mean(0)) for mdps in batches(posterior, *_MEAN_DRAWS))
         return MDP.assemble(space, *(np.mean(part, 0) for part in zip(*means, strict=True)))
-    rows: Any
-    rewards: Any
-    rows, rewards = to_host(model.given(model.trimmed(posterior.experience)).beliefs(None))
-    weights = rows.concentration if isinstance(rows, DirichletRows) else rows.rows
-    total = weights.sum(-1, keepdims=True)
-    match rewards:
-        case NormalRewards():
-            payoffs = rewards.loc
-        case BernoulliRewards():
-            payoffs = rewards.wins / (rewards.wins + rewards.losses)
-        case _:
-            payoffs = rewards.payoffs
-    return MDP.assemble(space, weights / np.where(total > 0, total, 1), payoffs)
+    transitions, rewards = to_host(model.given(model.trimmed(posterior.experience)).beliefs(None))
+    return MDP.assemble(space, transitions.mean(), rewards.mean())
 
 
 def steps_that_matter(mdp: MDP, policy: np.ndarray, horizon: int) -> int:
@@ -62,6 +49,6 @@ def steps_that_matter(mdp: MDP, policy: np.ndarray, horizon: int) -> int:
     return horizon
 
 
-def restricted(mdp: MDP, space: Space) -> MDP:
+def restricted(mdp: MDP, space: MDPSpec) -> MDP:
     """With another space's allowed actions and terminal states."""
-    return MDP.assemble(replace(mdp.space, allowed=space.allowed, terminal=space.terminal), mdp.rows, mdp.payoffs)
+    return MDP.assemble(replace(mdp.space, allowed=space.allowed, terminal=space.terminal), mdp.rows, mdp.reward_model)

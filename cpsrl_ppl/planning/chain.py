@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from ..core.runtime import Array
+from ..runtime.arrays import Array
 
 _NEVER = 1e-200  # a rate of escape below this is no escape, which keeps the visits finite
 

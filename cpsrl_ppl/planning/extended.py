@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from ..core.runtime import Array, pytree
+from ..runtime.arrays import Array, pytree
 from .world import World
 
 
@@ -14,7 +14,7 @@ class ExtendedWorld(World):
     possible: Array  # [S, A, K]: the slots that may gain mass
     tolerance: Array  # on the gain: only value iteration solves such a world
 
-    def moved(self, values: Array) -> Array:
+    def expected_next_value(self, values: Array) -> Array:
         """The best row moves half the radius to the best successor, from the worst ones."""
         ahead = values[None, None] if self.successors is None else values[self.successors]
         best = jnp.where(self.possible, ahead, values.min()).max(-1)

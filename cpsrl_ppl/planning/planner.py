@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..core.checks import ConvergenceError, first, require_memory, whole_number
-from ..core.mdp import MDP
-from ..core.parallel import in_pieces
-from ..core.runtime import Array, x64
-from ..core.space import SUM_TOLERANCE, Space
+from ..runtime.arrays import Array, with_float64
+from ..runtime.checks import ConvergenceError, first_true_index, whole_number
+from ..runtime.limits import require_memory
+from ..runtime.parallel import in_pieces
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import SUM_TOLERANCE, MDPSpec
 from . import finite, stationary
 from .world import World
 
@@ -37,7 +38,7 @@ class Plan:
     bias: np.ndarray | None = None  # [S], for average reward: defined up to a constant
 
 
-@x64
+@with_float64
 def plan(
     mdp: MDP | Sequence[MDP], *, horizon: int | None = None, discount: float | None = None, policy: Any = None
 ) -> Plan:
@@ -94,10 +95,10 @@ def _solve_each(
 
     def solve(parts: tuple[Array, Array]) -> tuple[Array, Array, Array | None, Array]:
         weights, means = lax.optimization_barrier(parts)  # or each reader would copy the MDP out of the batch
-        world = World(weights, None, successors, means, terminal, None).double()
+        world = World(weights, None, successors, means, terminal, None).as_float64()
         if schedule is not None:
             return None, finite.evaluate(world, schedule), None, jnp.array(True)
-        world = world if rule is None else world.following(rule)
+        world = world if rule is None else world.under_policy(rule)
         if horizon is not None:
             policy, values = finite.solve(world, horizon)
             return policy if rule is None else None, values, None, jnp.array(True)
@@ -109,7 +110,7 @@ def _solve_each(
     return lax.map(solve, (rows, rewards))
 
 
-def _checked_policy(policy: Any, space: Space, horizon: int | None) -> np.ndarray:
+def _checked_policy(policy: Any, space: MDPSpec, horizon: int | None) -> np.ndarray:
     S, A = space.shape
     policy = np.asarray(policy)
     by_index = policy.dtype.kind in "iu"
@@ -120,13 +121,13 @@ def _checked_policy(policy: Any, space: Space, horizon: int | None) -> np.ndarra
             f"a policy holds integer actions of shape {[S]} or probabilities of shape {[S, A]}, with one such "
             f"rule for each stage if it varies; this one is {policy.dtype} of shape {list(policy.shape)}"
         )
-    if by_index and (bad := first((policy < 0) | (policy >= A))):
+    if by_index and (bad := first_true_index((policy < 0) | (policy >= A))):
         raise ValueError(f"the policy takes action {policy[bad]} in {space.describe(bad[-1])}, but A = {A}")
     chance = (policy[..., None] == np.arange(A)) if by_index else policy.astype(float)
-    if bad := first((chance > 0) & ~space.allowed & ~space.terminal[:, None]):
+    if bad := first_true_index((chance > 0) & ~space.allowed & ~space.terminal[:, None]):
         raise ValueError(f"the policy plays {space.describe(*bad[-2:])}, which is not allowed")
     proper = (abs(chance.sum(-1) - 1) <= SUM_TOLERANCE) & (chance >= 0).all(-1)
-    if bad := first(~proper & ~space.terminal):
+    if bad := first_true_index(~proper & ~space.terminal):
         raise ValueError(f"the policy's probabilities in {space.describe(bad[-1])} do not sum to 1")
     chance = np.where(space.terminal[:, None], space.allowed, chance)
     return np.broadcast_to(chance.argmax(-1) if by_index else chance / chance.sum(-1, keepdims=True), full)

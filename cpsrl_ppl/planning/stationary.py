@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..core.runtime import Array
+from ..runtime.arrays import Array
 from .chain import Sizes, discounted_values, gain_and_bias
 from .extended import ExtendedWorld
 from .world import World
@@ -33,7 +33,7 @@ class Solution(NamedTuple):
 
 def solve(world: World, discount: Array | None = None) -> Solution:
     S, A, K = world.weights.shape
-    if K < S > EXACT_STATES or isinstance(world, ExtendedWorld):
+    if (K < S and S > EXACT_STATES) or isinstance(world, ExtendedWorld):
         return value_iteration(world, discount, min(int(_MOST_WORK) // (S * A * K), 10**7))
     return _policy_iteration(world, discount, value_iteration(world, discount, max(8, 2 * S * S // (A * K))))
 
@@ -45,7 +45,7 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
 
     def look_ahead(h: Array, policy: Array) -> Array:
         """Sweeps under one policy cost 1/A as much. They only move the start, so the test of convergence stands."""
-        chain = world.following(policy)
+        chain = world.under_policy(policy)
         return lax.fori_loop(0, 12, lambda _, h: (v := chain.action_values(factor * h)[:, 0]) - v.mean(), h)
 
     def sweep(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
@@ -82,7 +82,7 @@ def _policy_iteration(world: World, discount: Array | None, start: Solution) -> 
     states = jnp.arange(len(start.policy))
 
     def improve(search: _Search) -> _Search:
-        gain, values, sizes = _evaluate(world.following(search.candidate), discount)
+        gain, values, sizes = _evaluate(world.under_policy(search.candidate), discount)
         trial = Solution(search.candidate, gain, values, search.best.converged)
 
         # A leak too small to see in a backup can still drain a whole class. When the gain falls, undo the step,
@@ -96,8 +96,9 @@ def _policy_iteration(world: World, discount: Array | None, start: Solution) -> 
             lambda old, new: jnp.where(fell, old, new), (search.best, search.sizes), (trial, sizes)
         )
 
-        # Values that come from cancelling are rounded by more than their size shows. A lead within that rounding is
-        # often real and so worth trying, but a long search is going round such leads in a circle.
+        # A value that is a difference of large terms has the rounding error of those terms. At first we ignore that,
+        # and switch to any action that seems better, since it often is. After many rounds the search must be
+        # cycling on rounding errors, so from then on an action has to be better by more than them.
         trusted = sizes._replace(values=jnp.where(search.rounds > 20 + len(states), sizes.values, abs(best.values)))
         advantage = _advantage(world, discount, best, trusted, banned & ~stale)
         switch = advantage.max(-1) > 0

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..core.mdp import MDP
+from ..spec.mdp import MDP
 from .planner import plan
 
 

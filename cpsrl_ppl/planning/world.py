@@ -5,8 +5,8 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from ..core.mdp import MDP
-from ..core.runtime import Array, pytree
+from ..runtime.arrays import Array, pytree
+from ..spec.mdp import MDP
 
 
 @pytree
@@ -33,10 +33,10 @@ class World:
     def expected(self, values: Array) -> Array:
         """E[values(next state)] for each state and action."""
         ended = values[:, None] if self.restart is None else self.restart.astype(values.dtype) @ values
-        return jnp.where(self.terminal[:, None], ended, self.moved(values))
+        return jnp.where(self.terminal[:, None], ended, self.expected_next_value(values))
 
-    def moved(self, values: Array) -> Array:
-        """The same as if no state were terminal."""
+    def expected_next_value(self, values: Array) -> Array:
+        """`expected`, as if no state were terminal."""
         if self.successors is None:
             return _product(self.weights, values) * self.scale
         return _row_sums(self.weights * values[self.successors]) * self.scale
@@ -45,7 +45,7 @@ class World:
         """The Bellman backup before its maximum, `[S, A]`."""
         return self.rewards + self.expected(values)
 
-    def following(self, policy: Array) -> Self:
+    def under_policy(self, policy: Array) -> Self:
         """The world with one action, the policy's: indices `[S]`, or probabilities `[S, A]`."""
         S = len(policy)
         if policy.ndim == 1:
@@ -72,21 +72,16 @@ class World:
             rows = jnp.zeros((S, S)).at[jnp.arange(S)[:, None], self.successors[:, 0]].add(rows)
         return jnp.where(self.terminal[:, None], jnp.eye(S) if self.restart is None else self.restart, rows)
 
-    def double(self) -> Self:
+    def as_float64(self) -> Self:
         """The same world in float64, with rows that sum to 1 at that precision."""
         weights = self.weights.astype(float)
         total = _row_sums(weights)
         return replace(self, weights=weights, scale=jnp.where(total > 0, 1 / total, 0))
 
-    def single(self) -> Self:
-        """A float32 world with the same optimal policies: rewards are first shifted towards 0 and scaled."""
-        exists = self.rewards > -jnp.inf
-        low, high = jnp.where(exists, self.rewards, jnp.inf).min(), self.rewards.max()
-        shift = jnp.clip(0, low, high)
-        size = jnp.maximum(high - shift, shift - low)
-        rewards = (self.rewards - shift) / jnp.where(size > 0, size, 1)
-        weights, scale, rewards = (x.astype(jnp.float32) for x in (self.weights, self.scale, rewards))
-        return replace(self, weights=weights, scale=scale, rewards=rewards)
+    def centred(self) -> Self:
+        """A world with the same optimal policies and less rounding: an offset that all rewards share is removed."""
+        lowest = jnp.where(self.rewards > -jnp.inf, self.rewards, jnp.inf).min()
+        return replace(self, rewards=self.rewards - jnp.clip(0, lowest, self.rewards.max()))
 
 
 def _product(rows: Array, vector: Array) -> Array:

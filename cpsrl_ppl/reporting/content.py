@@ -9,10 +9,10 @@ from .. import diagnostics, figures
 from ..diagnostics import Finding
 from ..diagnostics.results import Result, space_of
 from ..diagnostics.verdict import counted
-from ..experiments.run import Run
 from ..figures.states import MOST_NODES
 from ..figures.style import Figure
-from ..inference.posterior import Posterior
+from ..results.posterior import Posterior
+from ..results.run import Run
 from . import tables
 from .tables import Table
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.files import replacing
-from ..core.version import versions
 from ..diagnostics.results import Result, checked
 from ..figures.style import Figure, svg
+from ..runtime.version import versions
+from ..storage.files import replacing
 from .content import chapter
 
 

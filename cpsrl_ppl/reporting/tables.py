@@ -5,8 +5,8 @@ from typing import NamedTuple
 from .. import diagnostics
 from ..diagnostics.results import Result
 from ..diagnostics.verdict import counted, number, plus_minus
-from ..experiments.run import Run
-from ..inference.posterior import Posterior
+from ..results.posterior import Posterior
+from ..results.run import Run
 
 _MOST_ROWS = 16
 _GLUE = "\N{NO-BREAK SPACE}"

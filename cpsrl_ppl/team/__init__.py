@@ -1,1 +1,1 @@
-"""The team's logic: when to replan, who plans in which world, and pooling of experience."""
+"""The algorithm: when a team replans (`clock.py`), and how its agents do (`planning.py`). Every runner calls these."""

@@ -1,15 +1,16 @@
-"""The paper's two protocols: what agents optimise, and when the team replans."""
+"""The paper's two protocols: what agents optimise, and whether they play in episodes."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jax import lax
 
-from ..core.checks import whole_number
-from ..core.runtime import Array
 from ..planning import finite, stationary
 from ..planning.world import World
+from ..runtime.arrays import Array
+from ..runtime.checks import whole_number
+from .schedules import SCHEDULES
+from .schedules.base import Schedule
 
 
 @dataclass(frozen=True)
@@ -17,32 +18,37 @@ class Episodic:
     """Algorithm 1: all agents play `horizon` steps from the start distribution, and then the team replans."""
 
     horizon: int
-    growth: ClassVar[float | None] = None
-    restarts: ClassVar[bool] = False
+    is_continuing: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "horizon", whole_number("horizon", self.horizon))
 
     @property
     def stages(self) -> int:
+        """How many rules a policy has."""
         return self.horizon
+
+    @property
+    def replanning(self) -> Schedule:
+        """What else ends an epoch, besides the start of an episode."""
+        return Schedule()
 
     def solve(self, world: World) -> tuple[Array, Array]:
         """A policy `[stages, S]`, and whether it can be trusted."""
-        policy, values = finite.solve(world.single(), self.horizon)
+        policy, values = finite.solve(world.as_float64().centred(), self.horizon, policy_only=True)
         return policy, jnp.isfinite(values).all()
 
-    def is_fresh(self, time: Array) -> Array:
-        """Whether agents start anew at this step."""
+    def solves_sparse_rows(self, states: int) -> bool:
+        """Whether `solve` is as reliable on lists of successors as on dense rows."""
+        return True
+
+    def starts_episode(self, time: Array) -> Array:
+        """Whether agents that play in lockstep start anew at this step."""
         return time % self.horizon == 0
 
-    def forgets(self, time: Array, length: Array) -> Array:
-        """Whether agents that keep their draws take new ones, after an epoch of `length` steps."""
-        return self.is_fresh(time)
-
-    def is_over(self, time: Array, length: Array, last_length: Array) -> Array:
-        """Whether the clock ends an epoch that has lasted `length` steps."""
-        return self.is_fresh(time)
+    def renews_draws(self, time: Array, last_plan: Array) -> Array:
+        """Whether agents that keep their draws between plans must all take new ones, though no episode starts."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -54,33 +60,37 @@ class Continuing:
     """
 
     schedule: str = "doubling"
-    growth: ClassVar[float | None] = 2.0
-    restarts: ClassVar[bool] = True
+    is_continuing: ClassVar[bool] = True
     stages: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        if self.schedule not in ("doubling", "tsde"):
-            raise ValueError(f"schedule must be 'doubling' or 'tsde', not {self.schedule!r}")
+        if not isinstance(self.schedule, str) or self.schedule not in SCHEDULES:
+            raise ValueError(f"schedule must be {' or '.join(map(repr, SCHEDULES))}, not {self.schedule!r}")
+
+    @property
+    def replanning(self) -> Schedule:
+        return SCHEDULES[self.schedule]
 
     def solve(self, world: World) -> tuple[Array, Array]:
-        best = stationary.solve(world.double())
+        best = stationary.solve(world.as_float64())
         return best.policy[None], best.converged
 
-    def is_fresh(self, time: Array) -> Array:
+    def solves_sparse_rows(self, states: int) -> bool:
+        return states <= stationary.EXACT_STATES
+
+    def starts_episode(self, time: Array) -> Array:
         return time == 0
 
-    def forgets(self, time: Array, length: Array) -> Array:
-        """Whenever the clock has passed a power of 2: a gloomy draw kept for good would never be put to the test."""
-        return (time == 0) | (lax.clz(time) < lax.clz(time - length))
-
-    def is_over(self, time: Array, length: Array, last_length: Array) -> Array:
-        return (length > last_length) & (self.schedule == "tsde")
+    def renews_draws(self, time: Array, last_plan: Array) -> Array:
+        """Whenever the time has passed a power of 2. A pessimistic draw kept for good would never be tested."""
+        has_more_bits = (time ^ last_plan) > last_plan
+        return (time == 0) | has_more_bits
 
 
-type Protocol = Episodic | Continuing
+type TeamProtocol = Episodic | Continuing
 
 
-def checked_protocol(protocol: object) -> Protocol:
+def checked_protocol(protocol: object) -> TeamProtocol:
     if not isinstance(protocol, Episodic | Continuing):
         raise TypeError(f"protocol must be cp.Episodic(horizon=H) or cp.Continuing(), not {protocol!r}")
     return protocol

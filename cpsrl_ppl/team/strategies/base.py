@@ -1,46 +1,52 @@
-"""The seam for strategies: which world each agent plans in."""
+"""The contract for a strategy, which says which world each agent plans in."""
 
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+from numpyro.distributions import Distribution
 
-from ...core.experience import Experience
-from ...core.mdp import MDP
-from ...core.runtime import Array
-from ...inference.model import Conditioned
-from ...inference.prior import Prior
+from ...beliefs.base import RewardBelief, Rows, TransitionBelief
+from ...inference.model import ConditionalPosterior, Model, draw_mdp, mdp_of
+from ...inference.prior import CompiledPrior
 from ...planning.world import World
+from ...runtime.arrays import Array
+from ...spec.experience import Experience
+from ...spec.statistics import Statistics
 
 
 @dataclass(frozen=True)
 class View:
     """What one agent knows when it plans."""
 
-    posterior: Conditioned
-    position: Array  # its own draw of the sites that NUTS samples
-    restarts: bool
-    earlier: Experience | None = None  # at the last plan, for strategies with memory
-    memory: Any = None
-    listed: bool = False  # a sample has lists of successors of its own, not the prior's layout
+    model: Model  # the prior
+    statistics: Statistics
+    transitions: TransitionBelief  # the posterior, given the agent's own draw of the sites that are not exact
+    rewards: RewardBelief
+    restarts: bool  # a terminal state leads back to the start
+    memory: Any = None  # what `Strategy.remember` gave
+    earlier: Statistics | None = None  # the data at the agent's last plan, for strategies with memory
+
+    @classmethod
+    def of(cls, posterior: ConditionalPosterior, position: Array, restarts: bool) -> Self:
+        return cls(posterior.model, posterior.statistics, *posterior.beliefs(position), restarts)
 
     @property
     def experience(self) -> Experience:
-        return self.posterior.experience
+        return Experience.of(self.statistics, self.model.space)
 
     @property
     def possible(self) -> Array:
         """The slots `[S, A, K]` that the prior allows."""
-        return self.posterior.model.space.support.mask
+        return self.model.space.support.mask
 
     def sample(self, key: Array) -> World:
         """A world drawn from the posterior."""
-        if self.listed:
-            return self.world_of(self.posterior.draw_listed(key, self.position))
-        return self.world_of(self.posterior.draw(key, self.position, jnp.float32)[0])
-
-    def world_of(self, mdp: MDP) -> World:
+        mdp, _ = draw_mdp(self.model.space, self.transitions, self.rewards, key, jnp.float32)
         return World.of(mdp, restarts=self.restarts)
+
+    def world_of(self, rows: Rows, rewards: Array | Distribution) -> World:
+        return World.of(mdp_of(self.model.space, rows, rewards), restarts=self.restarts)
 
 
 @dataclass(frozen=True)
@@ -50,25 +56,26 @@ class Strategy:
     name: ClassVar[str]
     shared: ClassVar[bool] = False  # one agent plans for all
     growth: ClassVar[Any] = None  # or a number: replan, within an episode too, when a count has grown by this factor
-    any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may come as lists
+    any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may be short lists
 
     @property
-    def takes_lists(self) -> bool:
-        """`any_layout`, unless that was said of an ancestor's `world` and not of this one."""
+    def supports_sparse_rows(self) -> bool:
+        """Whether `any_layout` holds. It is a promise about one `world`, so a subclass with its own must repeat it."""
         classes = map(vars, type(self).__mro__)
         return next(own for own in classes if own.keys() & {"world", "any_layout"}).get("any_layout", False)
 
     @property
     def label(self) -> str:
-        """The name, with any settings that are not the defaults."""
+        """The name, with any settings that are not the defaults. A class that only inherits a name goes by its own."""
+        name = self.name if "name" in vars(type(self)) or "name" in vars(self) else type(self).__name__
         changed = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if getattr(self, f.name) != f.default]
-        return f"{self.name}({', '.join(changed)})" if changed else self.name
+        return f"{name}({', '.join(changed)})" if changed else name
 
     def world(self, view: View, key: Array) -> World:
         """The world to plan in. With m * A actions, action i of its policy is played as i % A."""
         raise NotImplementedError
 
-    def prepared(self, prior: Prior) -> Self:
+    def prepared(self, prior: CompiledPrior) -> Self:
         """Fill in settings that depend on the prior, or refuse it."""
         return self
 

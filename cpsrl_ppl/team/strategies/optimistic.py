@@ -1,6 +1,6 @@
 """Optimistic posterior sampling (Agrawal and Jia 2017) on pooled counts.
 
-This is our reconstruction of the algorithm behind Theorem 4.3 of Chen et al., whose appendix we have not seen.
+Theorem 4.3 of Chen et al. rests on this algorithm. The details here are those of Agrawal and Jia.
 Each pair gets ψ sampled rows, and the agent solves the MDP whose ψA actions choose among them.
 """
 
@@ -11,12 +11,11 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from ...core.checks import whole_number
-from ...core.mdp import MDP
-from ...core.runtime import Array
-from ...inference import variates
-from ...inference.beliefs import GivenRows
+from ...beliefs import variates
+from ...beliefs.base import Rows
 from ...planning.world import World
+from ...runtime.arrays import Array
+from ...runtime.checks import whole_number
 from .base import Strategy, View
 
 
@@ -52,13 +51,10 @@ class Optimistic(Strategy):
         return cls(math.ceil(states * math.log(states * actions / failure)), threshold, boost, boost)
 
     def world(self, view: View, key: Array) -> World:
-        rows, rewards = view.posterior.beliefs(view.position)
-        space, rows_are_known = view.posterior.model.space, isinstance(view.posterior.model.rows, GivenRows)
-
         def one(key: Array) -> World:
             rows_key, rewards_key = jax.random.split(key)
-            weights = rows.draw(key, jnp.float32) if rows_are_known else self._rows(view, rows_key)
-            return view.world_of(MDP.assemble(space, weights, rewards.draw(rewards_key, jnp.float32)[0]))
+            weights = view.transitions.mean() if view.model.knows_transitions else self._rows(view, rows_key)
+            return view.world_of(Rows(weights), view.rewards.sample(rewards_key, jnp.float32).rewards)
 
         worlds = jax.lax.map(one, jax.random.split(key, self.samples))
         by_action = ("weights", "scale", "successors", "rewards")
@@ -67,14 +63,14 @@ class Optimistic(Strategy):
         return replace(first, **{name: jnp.concatenate(list(table), 1) for name, table in stacked.items()})
 
     def _rows(self, view: View, key: Array) -> Array:
-        tallies, visits, mask = view.experience.tallies, view.experience.visits[..., None], view.possible
+        counts, visits, mask = view.statistics.transition_counts, view.statistics.visits[..., None], view.possible
         dirichlet_key, target_key = jax.random.split(key)
         successors = jnp.maximum(mask.sum(-1, keepdims=True), 1)
-        shapes = jnp.where(mask, (tallies + (self.boost or 1 / successors)) / self.damping, 0)
+        shapes = jnp.where(mask, (counts + (self.boost or 1 / successors)) / self.damping, 0)
         sampled = variates.gamma(dirichlet_key, shapes, jnp.float32, by_rows=True)
 
         seen = jnp.maximum(visits, 1)
-        empirical, slack = tallies / seen, 3 * math.log(4 * len(mask)) / seen
+        empirical, slack = counts / seen, 3 * math.log(4 * len(mask)) / seen
         lowered = jnp.maximum(empirical - jnp.sqrt(empirical * slack) - slack, 0)
         target = mask & (mask.cumsum(-1) == jax.random.randint(target_key, visits.shape, 1, successors + 1))
         simple = lowered + target * (1 - lowered.sum(-1, keepdims=True))

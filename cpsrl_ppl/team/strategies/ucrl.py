@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...core.experience import Experience
-from ...core.mdp import MDP
-from ...core.runtime import Array, root_key
-from ...inference.beliefs import BernoulliRewards, GivenRewards, GivenRows
+from ...beliefs.base import Rows
 from ...inference.model import Model
-from ...inference.nuts import prior_positions
-from ...inference.prior import Prior
+from ...inference.prior import CompiledPrior
 from ...planning.extended import ExtendedWorld
+from ...runtime.arrays import Array
+from ...runtime.streams import Stream, key_from
+from ...spec.mdp import MDP
+from ...spec.statistics import Statistics
 from .base import Strategy, View
 
 
@@ -43,20 +43,20 @@ class UCRL(Strategy):
                 raise ValueError(f"reward_range must be (lowest, highest), not {self.reward_range}")
             object.__setattr__(self, "reward_range", (low, high))
 
-    def prepared(self, prior: Prior) -> Self:
+    def prepared(self, prior: CompiledPrior) -> Self:
         model = prior.model
         if self.reward_range is not None:
             return self
-        if isinstance(model.rewards, BernoulliRewards):
-            return replace(self, reward_range=(0, 1))
-        positions = prior_positions(model.latents, np.random.default_rng(0), 64) if model.latents else np.zeros((64, 0))
-        means = np.asarray(_mean_rewards(model, root_key(0), positions))[:, model.space.playable]
-        tail = 0 if isinstance(model.rewards, GivenRewards) else 0.01
+        if model.rewards and model.rewards.mean_range:
+            return replace(self, reward_range=model.rewards.mean_range)
+        positions = model.latents.draw(Stream.PRIOR_PROBES.generator(0), 64) if model.latents else np.zeros((64, 0))
+        means = np.asarray(_mean_rewards(model, model.no_statistics(), positions))[:, model.space.playable]
+        tail = 0 if model.knows_rewards else 0.01
         low, high = np.quantile(means, [tail, 1 - tail])
         return replace(self, reward_range=(low, high))
 
     def world(self, view: View, key: Array) -> ExtendedWorld:
-        model, experience = view.posterior.model, view.experience
+        model, experience = view.model, view.statistics
         assert self.reward_range is not None
         assert experience.rewards is not None
         (S, A), (low, high) = model.space.shape, self.reward_range
@@ -65,21 +65,22 @@ class UCRL(Strategy):
         def width(constant: float, events: int, seen: Array) -> Array:
             return self.scale * jnp.sqrt(constant * jnp.log(2 * events * time / self.failure) / jnp.maximum(seen, 1))
 
-        rows, radius = experience.tallies.astype(float), width(14 * S, A, experience.visits)
-        if isinstance(model.rows, GivenRows):
-            rows, radius = model.rows.rows, jnp.zeros((S, A))
+        rows, radius = experience.transition_counts.astype(float), width(14 * S, A, experience.visits)
+        if model.knows_transitions:
+            rows, radius = view.transitions.mean(), jnp.zeros((S, A))
         paid = experience.rewards
         hopeful = jnp.minimum(paid.mean + (high - low) * width(3.5, S * A, paid.count), jnp.maximum(paid.mean, high))
-        mdp = MDP.assemble(model.space, rows, jnp.where(paid.count > 0, hopeful, high))
-        if isinstance(model.rewards, GivenRewards):
-            known = MDP.assemble(model.space, rows, model.rewards.payoffs)
-            mdp = mdp if known.pays_on_transitions else known
+        rewards = jnp.where(paid.count > 0, hopeful, high)
+        # Known rewards on transitions still have unknown means, since the rows are unknown.
+        if model.knows_rewards and not MDP.assemble(model.space, rows, view.rewards.mean()).pays_on_transitions:
+            rewards = view.rewards.mean()
         tolerance = (high - low) / jnp.sqrt(time) * min(self.scale, 1)
-        return ExtendedWorld(**vars(view.world_of(mdp)), radius=radius, possible=view.possible, tolerance=tolerance)
+        world = view.world_of(Rows(rows), rewards)
+        return ExtendedWorld(**vars(world), radius=radius, possible=view.possible, tolerance=tolerance)
 
 
 @jax.jit
-def _mean_rewards(model: Model, key: Array, positions: Array) -> Array:
-    prior = model.given(jax.tree.map(jnp.asarray, Experience.empty(model.space)))
-    keys = jax.random.split(key, len(positions))
-    return jax.lax.map(lambda each: prior.draw(*each)[0].mean_rewards, (keys, positions))
+def _mean_rewards(model: Model, nothing: Statistics, positions: Array) -> Array:
+    """Of prior draws. Their key is the same for every seed, and belongs to no stream, so the range is the prior's."""
+    keys = jax.random.split(key_from(np.random.SeedSequence(0).generate_state(2)), len(positions))
+    return jax.lax.map(lambda each: model.given(nothing).draw(*each)[0].mean_rewards, (keys, positions))

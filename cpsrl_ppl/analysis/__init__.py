@@ -1,0 +1,1 @@
+"""Measurements of a posterior or a finished sweep, as plain arrays that no longer need the prior."""

@@ -1,0 +1,138 @@
+"""Measuring the posterior at each checkpoint against the truth: its spread, its error and its intervals' coverage."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import lax
+
+from ..inference.draws import sampled_sites
+from ..runners.compiled.environment import SimulatedEnv
+from ..runners.sweep.study import Outcome, Snapshot, Study, Task
+from ..runtime.arrays import Array
+from ..runtime.parallel import on_cores
+from ..runtime.streams import Stream, systematic_sample
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
+from ..team.protocols import Episodic, TeamProtocol
+from .marginals import DRAWS, PosteriorParticles
+
+ROWS, UNVISITED, REWARDS, VALUE = "rows", "unvisited rows", "rewards", "optimal value"
+COVERAGE = 0.9
+_TAIL = round((DRAWS + 1) * (1 - COVERAGE) / 2)
+_BUDGET = 3e9  # in multiplications of a Bellman backup, of which drawing a cell costs about 60
+_SAMPLED_CELLS = 2**13
+
+
+class Measure(NamedTuple):
+    spread: float  # root mean posterior variance
+    error: float  # root mean squared distance from the posterior mean to the truth
+    coverage: float  # the share of central 90% intervals that hold the truth
+
+
+def particles_at(study: Study, outcome: Outcome, snapshot: Snapshot) -> PosteriorParticles:
+    positions = np.zeros((1, 0)) if snapshot.positions is None else snapshot.positions
+    return PosteriorParticles(study.prior.model_within(study.truth(outcome.drawn)), snapshot.statistics, positions)
+
+
+def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
+    """For the first strategy, within a fixed budget of work.
+
+    A large MDP is measured in fewer replications. If even one is too much, the optimal value is left out, and a
+    sample of the pairs stands for them all.
+    """
+    strategy, protocol = next(iter(study.strategies)), study.protocol
+    S, A, K = study.prior.model.space.support.shape
+    solving = protocol.stages * S * A * K if isinstance(protocol, Episodic) else 30 * S * A * K + S**3
+    work = DRAWS * (60 * S * A * K + solving)
+    affordable = int(_BUDGET // (work * len(study.agents) * len(study.checkpoints)))
+    replications = min(study.inspected, study.replications, max(affordable, 1))
+    axes = {"agents": study.agents, "replication": list(range(replications)), "step": study.checkpoints}
+
+    def measure_run(task: Task) -> list[dict[str, tuple[float, ...]]]:
+        outcome, rng = outcomes[task], Stream.CONTRACTION.generator(study.seed, task.agents, task.replication)
+        return [_measure_all(study, outcome, snapshot, affordable > 0, rng) for snapshot in outcome.snapshots]
+
+    tasks = [Task(strategy, n, r) for n, r in itertools.product(study.agents, range(replications))]
+    found = [each for run in on_cores(measure_run, tasks) for each in run]
+    quantities = list(found[0])
+    table = np.reshape([list(each.values()) for each in found], (*map(len, axes.values()), len(quantities), -1))
+    variables = {name: ((*axes, "quantity"), table[..., i]) for i, name in enumerate((*Measure._fields, "seen"))}
+    data = xr.Dataset(variables, axes | {"quantity": quantities}, {"strategy": strategy, "whole": int(affordable > 0)})
+    return data.isel(quantity=np.flatnonzero((data["spread"] > 0).any(list(axes))))
+
+
+def _measure_all(
+    study: Study, outcome: Outcome, snapshot: Snapshot, whole: bool, rng: np.random.Generator
+) -> dict[str, tuple[float, ...]]:
+    """Each quantity's `Measure`, and the steps of experience behind it: NUTS last saw the start of the epoch."""
+    truth, belief, now = study.truth(outcome.drawn), particles_at(study, outcome, snapshot), snapshot.step
+    model, routing = belief.model, study.prior.routing
+    S, A, K = model.space.support.shape
+    visits = np.ravel(snapshot.statistics.visits)
+    unvisited = np.ravel(model.space.playable) & (visits == 0)
+    pairs, by_visits, apart = np.arange(S * A), visits, unvisited
+    if not whole and 4 * (size := max(_SAMPLED_CELLS // K, 16)) < S * A:
+        # Importance sampling. Much visited pairs have the weight, and rarely visited ones the large spreads, so pairs
+        # are drawn by the square root of their visits, and weighted by the other square root.
+        order = np.argsort(visits)
+        busy = order[systematic_sample(np.sqrt(visits[order]), 3 * size, rng)]
+        pairs = np.concatenate([busy, systematic_sample(unvisited, size, rng)])
+        by_visits, apart = np.sqrt(visits[pairs]) * (np.arange(4 * size) < 3 * size), unvisited[pairs]
+    drawn, true_rows = belief.at(pairs, rng), truth.rows.reshape(-1, K)[pairs]
+    refitted = max((step for step, _ in outcome.health if step < now), default=now)
+    rows_seen = now if model.transitions or routing.rows_site else refitted
+    rewards_seen = now if model.rewards or routing.reward_sites else refitted
+    if truth.pays_on_transitions:
+        rewards_seen = min(rewards_seen, rows_seen)
+
+    # A probability of exactly 0 or 1 is at the edge of what any posterior allows, so no central interval holds it.
+    inside = (true_rows > 0) & (true_rows < 1)
+    true_means = truth.mean_rewards.reshape(-1, 1)[pairs]
+    result: dict[str, tuple[float, ...]] = {
+        ROWS: (*measure(drawn.rows, true_rows, by_visits, inside), rows_seen),
+        UNVISITED: (*measure(drawn.rows, true_rows, apart, inside), rows_seen),
+        REWARDS: (*measure(drawn.means[..., None], true_means, by_visits), rewards_seen),
+    }
+    if whole:
+        values = optima(model.space, drawn.rows.reshape(-1, S, A, K), drawn.means.reshape(-1, S, A), study.protocol)
+        best = SimulatedEnv.of(truth, study.protocol, study.steps, study.prior.space.terminal).best
+        found = measure(np.reshape(values, (-1, 1, 1)), np.reshape(best, (1, 1)), np.ones(1))
+        result[VALUE] = (*found, min(rows_seen, rewards_seen))
+    if model.latents:
+        true_position = outcome.drawn.position if outcome.drawn else np.full(model.dimension, np.nan)
+        sites = sampled_sites(model.latents, np.vstack([true_position, belief.positions[:DRAWS]]))
+        for name in routing.taking("nuts"):
+            values = sites[name][..., None]
+            result[f"site {name}"] = (*measure(values[1:], values[0], np.ones(values.shape[1])), refitted)
+    return result
+
+
+def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: Array = True) -> Measure:
+    """Of `draws[DRAWS, M, K]` against `truth[M, K]`: distances in K dimensions, and means over M with these weights."""
+    if not weights.any():
+        return Measure(np.nan, np.nan, np.nan)
+    mean = draws.mean(0)
+    varies = np.ptp(draws, axis=0) > 1e-12 * abs(mean)
+    spread, error = (
+        np.sqrt(np.average(squares.sum(-1), weights=weights))
+        for squares in (draws.var(0, ddof=1) * varies, (mean - truth) ** 2)
+    )
+    rank, counted = (draws < truth).sum(0), weights[:, None] * (varies & judged & np.isfinite(truth))
+    held = (rank >= _TAIL) & (rank <= DRAWS - _TAIL)
+    return Measure(spread, error, np.average(held, weights=counted) if counted.any() else np.nan)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def optima(space: MDPSpec, rows: Array, rewards: Array, protocol: TeamProtocol) -> Array:
+    """The optimal value of an episode, or the optimal gain, for each of a batch of rows and mean rewards."""
+
+    def best(parts: tuple[Array, Array]) -> Array:
+        solved = SimulatedEnv.of(MDP.assemble(space, *parts), protocol, 1, np.zeros(1, bool))
+        return jnp.where(solved.solved, solved.best, jnp.nan)
+
+    return lax.map(best, (rows, rewards))

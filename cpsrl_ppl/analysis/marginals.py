@@ -1,0 +1,96 @@
+"""Draws from a posterior at chosen pairs only, so that examining it costs little however large the MDP is."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from numpyro.distributions import Distribution
+
+from ..beliefs.base import normalised
+from ..inference.model import Model
+from ..runtime.arrays import Array
+from ..runtime.parallel import in_blocks
+from ..runtime.streams import key_from, key_words
+from ..sampling import sampler_for
+from ..sampling.density import TemperedDensity
+from ..spec.rewards import mean_of, sample_at
+from ..spec.statistics import Statistics
+
+DRAWS = 59  # with the truth they make 60 ranks, of which the middle 54 are a 90% interval
+PAYMENTS = 8
+_CELLS = 2**14
+_LEAST_PAIRS = 16
+
+
+class Marginals(NamedTuple):
+    """D draws at M pairs."""
+
+    rows: Array  # [D, M, K]
+    means: Array  # [D, M]: of the rewards
+    paid: Array | None  # [D, PAYMENTS, M]: single rewards, if they are random
+    noise: Array | None  # [D, M]: the rewards' standard deviation, if they are normal
+
+
+class PosteriorParticles(NamedTuple):
+    """A model given data, with draws of its position. Where all its sites are exact, those have no columns."""
+
+    model: Model
+    statistics: Statistics
+    positions: np.ndarray
+
+    def before_data(self, count: int, rng: np.random.Generator) -> "PosteriorParticles":
+        """The prior, with this many positions."""
+        model, nothing, sampler = self.model, self.statistics.cleared(), sampler_for(self.model)
+        refit = sampler.update(model, sampler.init(model, nothing, rng), nothing, count, rng)
+        return PosteriorParticles(model, nothing, refit.positions[:count])
+
+    @property
+    def max_pairs(self) -> int:
+        """How many pairs are cheap to draw hundreds of times."""
+        S, A, K = self.model.space.support.shape
+        return min(S * A, max(_CELLS // K, _LEAST_PAIRS))
+
+    def at(self, pairs: np.ndarray, rng: np.random.Generator, blocks: int = 1) -> Marginals:
+        """`blocks * DRAWS` draws at these flat pair indices."""
+        positions = self.positions[np.arange(blocks * DRAWS) % len(self.positions)]
+        draw = functools.partial(_draw, *jax.device_put((self.model, self.statistics)), pairs)
+        return in_blocks(draw, DRAWS, key_words(rng, len(positions), 3), positions)
+
+    def mean_rows(self) -> np.ndarray:
+        """The expected rows `[S, A, K]`, over the first few positions."""
+        count = 16 if self.model.transitions is None else 1
+        return np.asarray(_mean_rows(self.model, self.statistics, self.positions[:count]))
+
+    def log_density(self) -> np.ndarray:
+        """What the sampler samples, up to a constant, at each position."""
+        density = TemperedDensity(self.model, self.statistics, self.statistics, np.True_)
+        return -jax.device_put(density).chains_at(self.positions, 1.0).potential
+
+
+@jax.jit
+def _mean_rows(model: Model, statistics: Statistics, positions: Array) -> Array:
+    return lax.map(lambda position: model.given(statistics).beliefs(position)[0].mean(), positions).mean(0)
+
+
+@jax.jit
+def _draw(model: Model, statistics: Statistics, pairs: Array, words: Array, positions: Array) -> Marginals:
+    posterior, shape = model.given(statistics), model.space.shape
+    where = jnp.divmod(pairs, shape[1])
+
+    def draw(inputs: tuple[Array, Array]) -> Marginals:
+        (rows_key, rewards_key, pay_key), (transitions, belief) = inputs[0], posterior.beliefs(inputs[1])
+        rows = normalised(transitions.at(where).sample(rows_key, float).weights)
+        rewards = belief.sample(rewards_key).rewards
+        if not isinstance(rewards, Distribution):
+            known = rewards[where]
+            means = known if known.ndim == 1 else jnp.where(rows > 0, rows * known, 0).sum(-1)
+            return Marginals(rows, means, None, None)
+        paid = sample_at(rewards, shape, pay_key, jnp.tile(pairs, PAYMENTS)).reshape(PAYMENTS, -1)
+        noise = jnp.broadcast_to(rewards.scale, shape)[where] if type(rewards) is dist.Normal else None
+        return Marginals(rows, mean_of(rewards, shape)[where], paid, noise)
+
+    return lax.map(draw, (key_from(words), positions))

@@ -1,0 +1,28 @@
+"""From a run's snapshots to the measurements that its report needs."""
+
+import numpy as np
+import xarray as xr
+
+from ..runners.sweep.study import Outcome, Study, Task
+from ..runtime.arrays import with_float64
+from ..runtime.streams import Stream
+from .contraction import contraction, particles_at
+from .posterior_summaries import graph_edges, sd_ratio
+from .predictive import predictive_checks
+
+
+@with_float64
+def summarise_run(study: Study, outcomes: dict[Task, Outcome]) -> dict[str, xr.Dataset]:
+    """All but the contraction describe the end of the first strategy's largest team."""
+    strategy, rng = next(iter(study.strategies)), Stream.RUN_SUMMARIES.generator(study.seed)
+    largest = [outcomes[Task(strategy, max(study.agents), r)] for r in range(min(study.inspected, study.replications))]
+    posteriors = [particles_at(study, each, each.snapshots[-1]) for each in largest]
+    truth, ratios = study.truth(largest[0].drawn), sd_ratio(posteriors, rng)
+    if ratios:
+        ratios = ratios.isel(parameter=np.isin(ratios["site"], study.prior.routing.taking("nuts")))
+    return {
+        "contraction": contraction(study, outcomes),
+        "checks": predictive_checks(posteriors[0], posteriors[0].statistics, rng),
+        "narrowing": ratios,
+        "arrows": graph_edges(truth.space, truth.rows),
+    }

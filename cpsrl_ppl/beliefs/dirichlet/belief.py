@@ -1,0 +1,123 @@
+"""An independent Dirichlet distribution for each row."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import gammaln
+
+from ...runtime.arrays import Array, pytree, static
+from ...runtime.checks import first_true_index
+from ...spec.mdp_spec import MDPSpec
+from ...spec.statistics import Statistics
+from ...spec.support import Support
+from .. import variates
+from ..base import Parameters, Rows, TransitionBelief, normalised
+from . import sticks
+
+_FLOAT32_CONCENTRATION = 2.0**24  # up to this, a row's spread is thousands of times float32's rounding
+_SLOT_COST = 4  # in planning, a slot of a list costs as much as this many cells of a dense row
+
+
+@pytree
+class DirichletTransitions(TransitionBelief):
+    """The fields after the first only choose among exact ways to draw. `relaid` sets the static ones."""
+
+    concentration: Array
+    partition: variates.Partition | None = None
+    lists: sticks.Sticks | None = None
+    may_be_small: bool = static(default=True)  # some concentration may lie strictly between 0 and 1
+    is_flat: bool = static(default=False)  # every prior concentration is 0 or 1
+    may_be_sharp: bool = static(default=True)  # some prior concentration may be too large for float32 draws
+    slots: int | None = static(default=None)  # the length of a list, if the prior suits stick-breaking
+
+    def update(self, statistics: Statistics) -> Self:
+        counts = statistics.transition_counts
+        total = self.concentration + counts
+        return replace(
+            self,
+            concentration=total,
+            partition=variates.partition(total) if self.is_flat else None,
+            lists=sticks.gather(self.concentration, counts, self.slots) if self.slots else None,
+        )
+
+    def log_evidence(self, statistics: Statistics) -> Array:
+        def log_rising(start: Array, count: Array) -> Array:
+            start = jnp.where(count > 0, start, 1)
+            return (gammaln(start + count) - gammaln(start)).sum()
+
+        prior = self.concentration
+        return log_rising(prior, statistics.transition_counts) - log_rising(prior.sum(-1), statistics.visits)
+
+    def sample(self, key: Array, dtype: Any) -> Rows:
+        dtype = float if self.may_be_sharp else dtype
+        if self.partition is not None:
+            return Rows(variates.partitioned_gamma(key, self.partition, dtype))
+        if self.lists is not None and dtype == jnp.float32:
+            return Rows(sticks.draw_rows(key, self.lists))
+        return Rows(variates.gamma(key, self.concentration, dtype, may_be_small=self.may_be_small, by_rows=True))
+
+    def draw_noise(self, key: Array) -> Parameters:
+        gammas = variates.row_gammas(key, self.concentration, lambda key: self.sample(key, jnp.float32).weights)
+        return {"gammas": gammas}
+
+    def move_noise(self, noise: Parameters, key: Array, earlier: Statistics, now: Statistics) -> Parameters:
+        """Gamma variates add, so Gamma(α + N) plus an independent Gamma(N' - N) is Gamma(α + N')."""
+        gained = now.transition_counts - earlier.transition_counts
+        return {"gammas": noise["gammas"] + variates.gamma(key, gained, jnp.float32, may_be_small=False)}
+
+    def realise(self, noise: Parameters) -> Rows:
+        return Rows(noise["gammas"])
+
+    def mean(self) -> Array:
+        return normalised(self.concentration)
+
+    def at(self, pairs: tuple[Array, Array]) -> Self:
+        return type(self)(self.concentration[pairs])
+
+    def parameters(self) -> Parameters:
+        return {"concentration": self.concentration}
+
+    def check(self, spec: MDPSpec) -> None:
+        totals = self.concentration.sum(-1)
+        if bad := first_true_index(~((self.concentration >= 0).all(-1) & np.isfinite(totals))):
+            raise ValueError(
+                f"the concentration of {spec.describe(*bad[-2:])} is negative, NaN, infinite, "
+                "or not zero outside the declared support"
+            )
+        if bad := first_true_index((totals == 0) & spec.playable):
+            raise ValueError(f"the concentration of {spec.describe(*bad[-2:])} is zero for every next state")
+
+    def relaid(self, old: Support, new: Support) -> Self:
+        concentration = new.adopt(old, self.concentration)
+        possible = concentration[new.mask]
+        return type(self)(
+            concentration,
+            may_be_small=bool((possible < 1).any()),
+            is_flat=bool((possible == 1).all()),
+            may_be_sharp=bool((possible > _FLOAT32_CONCENTRATION).any()),
+            slots=sticks.slots_for(concentration),
+        )
+
+    @property
+    def short_rows(self) -> int | None:
+        is_cheaper = self.slots is not None and _SLOT_COST * self.slots < len(self.concentration)
+        return self.slots if is_cheaper else None
+
+    def with_short_rows[T](self, use: Callable[[TransitionBelief], T]) -> T:
+        if not self.short_rows or self.lists is None:
+            return use(self)
+        return lax.cond(self.lists.fits_in_slots, lambda: use(_AsLists(**vars(self))), lambda: use(self))
+
+
+@pytree
+class _AsLists(DirichletTransitions):
+    """Gives the same draws, but leaves them as lists of successors."""
+
+    def sample(self, key: Array, dtype: Any) -> Rows:
+        assert self.lists is not None
+        support, weights = sticks.draw_lists(key, self.lists)
+        return Rows(weights, support)

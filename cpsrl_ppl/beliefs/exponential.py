@@ -1,0 +1,29 @@
+"""Exponential rewards, whose rate has a conjugate Gamma prior."""
+
+import numpyro.distributions as dist
+
+from ..runtime.arrays import Array, pytree
+from ..spec.domain import RewardDomain
+from ..spec.statistics import Moments
+from .rates import GammaRate, RateFamily
+
+
+@pytree
+class ExponentialRewards(GammaRate):
+    distribution = dist.Exponential
+
+    @staticmethod
+    def events_and_exposure(seen: Moments) -> tuple[Array, Array]:
+        """Each reward is the waiting time for one event."""
+        return seen.count, seen.count * seen.mean
+
+    def mean(self) -> Array:
+        """The mean of 1 / λ. That is infinite up to a shape of 1, and there 1 / (the mean of λ) stands in."""
+        return self.rate / (self.shape - (self.shape > 1))
+
+
+class Exponential(RateFamily):
+    name = "exponential"
+    distributions = (dist.Exponential,)
+    domain = RewardDomain(low=0.0)
+    belief_class = ExponentialRewards

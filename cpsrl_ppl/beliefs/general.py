@@ -1,0 +1,47 @@
+"""Rewards with any other distribution. They have no sufficient statistics, so each one is kept."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..runtime.arrays import Array
+from ..spec.rewards import log_prob_at
+from .base import RewardFamily
+
+BLOCK = 512  # raw rewards are stored, and read, in multiples of this
+
+
+class General(RewardFamily):
+    name = "general"
+    statistics = ("rewards", "raw_rewards")
+
+    def log_likelihood(self, rewards: Any, statistics: Any) -> Array:
+        """The total over all pairs, read from only the blocks that are in use.
+
+        JAX cannot differentiate a loop of unknown length in reverse. So the loop sums the gradient as well, and the
+        result is the linear function of the parameters that has this value and this gradient.
+        """
+        raw, shape = statistics.raw_rewards, statistics.visits.shape
+        leaves, structure = jax.tree.flatten(rewards)
+        leaves = [jnp.asarray(leaf) for leaf in leaves]
+        free = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+        frozen = lax.stop_gradient(leaves)
+
+        def block_total(parameters: dict[int, Array], block: Array) -> Array:
+            index = block * BLOCK + jnp.arange(BLOCK)
+            used = jnp.minimum(index, raw.size - 1)
+            current = jax.tree.unflatten(structure, [parameters.get(i, leaf) for i, leaf in enumerate(frozen)])
+            return jnp.where(index == used, log_prob_at(current, shape, raw.pairs[used], raw.values[used]), 0).sum()
+
+        def add_block(block: Array, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(block_total)(point, block))
+
+        point = {i: frozen[i] for i in free}
+        blocks = (raw.size + BLOCK - 1) // BLOCK
+        value, gradient = lax.fori_loop(0, blocks, add_block, (0.0, jax.tree.map(jnp.zeros_like, point)))
+        return value + sum((gradient[i] * (leaves[i] - frozen[i])).sum() for i in free)
+
+
+GENERAL = General()

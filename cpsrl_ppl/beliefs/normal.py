@@ -1,0 +1,121 @@
+"""Normal rewards. The mean has a conjugate Normal prior, and a precision that scales both has a Gamma one."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+
+from ..ppl.dependencies import Dependencies
+from ..runtime.arrays import Array, pytree
+from ..spec.domain import ANY_REWARD
+from ..spec.statistics import Moments, Statistics
+from . import variates
+from .base import Parameters, RewardBelief, RewardDraw, RewardFamily
+
+# The sites that can scale the noise: their role, and the power of the site by which the noise grows.
+_SCALES: dict[Any, tuple[str, float]] = {dist.Gamma: ("precision", -0.5), dist.InverseGamma: ("variance", 0.5)}
+
+
+@pytree
+class NormalRewards(RewardBelief):
+    """reward ~ N(mean, noise² / τ) and mean ~ N(loc, 1 / (precision τ)), where τ is 1 or Gamma(shape, rate)."""
+
+    signed = ("mean_loc",)
+
+    loc: Array
+    precision: Array
+    noise: Array
+    shape: Array | None = None
+    rate: Array | None = None
+
+    def update(self, statistics: Statistics) -> Self:
+        return self._observe(statistics)[0]
+
+    def log_evidence(self, statistics: Any) -> Array:
+        after, misfit = self._observe(statistics)
+        fit = -misfit if self.shape is None else after._log_normaliser() - self._log_normaliser()
+        spread = statistics.rewards.count * jnp.log(jnp.sqrt(2 * jnp.pi) * self.noise)
+        return (fit - spread + jnp.log(self.precision / after.precision) / 2).sum()
+
+    def draw_noise(self, key: Array, dtype: Any = float) -> Parameters:
+        """The mean's standard score and, if τ is learnt, τ times its rate."""
+        score_key, gamma_key = jax.random.split(key)
+        noise = {"score": variates.normal(score_key, self.loc.shape, dtype).astype(float)}
+        if self.shape is not None:
+            noise["gamma"] = variates.gamma(gamma_key, self.shape, dtype).astype(float)
+        return noise
+
+    def move_noise(self, noise: Parameters, key: Array, earlier: Statistics, now: Statistics) -> Parameters:
+        """The score keeps the share of its variance that the old data have of the new precision."""
+        old: Any = self.update(earlier)
+        new, (score_key, gamma_key) = self.update(now), jax.random.split(key)
+        share, fresh = old.precision / new.precision, jax.random.normal(score_key, self.loc.shape)
+        moved = {"score": jnp.sqrt(share) * noise["score"] + jnp.sqrt(jnp.maximum(1 - share, 0)) * fresh}
+        if self.shape is not None:
+            moved["gamma"] = noise["gamma"] + variates.gamma(gamma_key, new.shape - old.shape, float)
+        return moved
+
+    def realise(self, noise: Parameters) -> RewardDraw:
+        tau = 1.0 if self.shape is None else noise["gamma"] / self.rate
+        mean = self.loc + noise["score"] / jnp.sqrt(self.precision * tau)
+        rewards = dist.Normal(mean, self.noise / jnp.sqrt(tau), validate_args=False)
+        return RewardDraw(rewards, {"loc": mean, "precision": tau, "variance": 1 / tau})
+
+    def mean(self) -> Array:
+        return self.loc
+
+    def parameters(self) -> Parameters:
+        scale = {} if self.shape is None else {"gamma_shape": self.shape, "gamma_rate": self.rate}
+        return {"mean_loc": self.loc, "mean_precision": self.precision, "noise": self.noise} | scale
+
+    def _observe(self, statistics: Any) -> tuple[Self, Array]:
+        """The posterior, and half the weighted sum of squares that the data add."""
+        seen = statistics.rewards
+        weight, offset = seen.count / self.noise**2, seen.mean - self.loc
+        precision = self.precision + weight
+        misfit = (seen.sum_sq_dev / self.noise**2 + self.precision * (weight / precision) * offset**2) / 2
+        after = replace(self, loc=self.loc + weight / precision * offset, precision=precision)
+        if self.shape is not None:
+            after = replace(after, shape=self.shape + seen.count / 2, rate=self.rate + misfit)
+        return after, misfit
+
+    def _log_normaliser(self: Any) -> Array:
+        return gammaln(self.shape) - self.shape * jnp.log(self.rate)
+
+
+class Normal(RewardFamily):
+    name = "normal"
+    distributions = (dist.Normal,)
+    domain = ANY_REWARD
+    conjugate = ("loc", dist.Normal)
+
+    def log_likelihood(self, rewards: Any, statistics: Any) -> Array:
+        return gaussian_log_likelihood(rewards.loc, rewards.scale, statistics.rewards)
+
+    def exact_sites(self, graph: Dependencies) -> dict[str, str]:
+        """The mean, and also a site that scales the noise and the mean's prior alike and does nothing else."""
+        if not (roles := super().exact_sites(graph)):
+            return {}
+        noise, mean = ("rewards", "scale"), ("site", roles["loc"])
+        for site in sorted(graph.parents(*noise)):
+            role, power = _SCALES.get(graph.family(site), (None, None))
+            alone = graph.readers(site) == {noise, mean} and not graph.reads(mean, site, "loc")
+            terms = graph.term(noise, site), graph.term(mean, site, "scale")
+            if role and alone and graph.has_an_entry_for_each_pair(site) and all(t and t.power == power for t in terms):
+                return roles | {role: site}
+        return roles
+
+    def belief(self, sites: dict[str, Parameters], rewards: Parameters) -> NormalRewards:
+        mean, scale = sites["loc"], sites.get("precision") or sites.get("variance") or {}
+        return NormalRewards(
+            mean["loc"], mean["scale"] ** -2, rewards["scale"], scale.get("concentration"), scale.get("rate")
+        )
+
+
+def gaussian_log_likelihood(loc: Array, scale: Array, seen: Moments) -> Array:
+    scale = jnp.where(seen.count > 0, scale, 1)
+    squares = seen.sum_sq_dev + seen.count * (seen.mean - loc) ** 2
+    return -squares / (2 * scale**2) - seen.count * jnp.log(jnp.sqrt(2 * jnp.pi) * scale)

@@ -1,1 +1,0 @@
-"""The data that every layer shares: supports, MDPs and experience."""

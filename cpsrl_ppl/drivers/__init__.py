@@ -1,1 +1,0 @@
-"""What moves a team through time."""

@@ -1,0 +1,111 @@
+"""`simulate`: regret over team sizes, strategies and replications."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..inference.prior import compile_prior
+from ..ppl.tracing import PriorFunction
+from ..results.run import Run
+from ..runners.cluster import distributed
+from ..runners.sweep import local
+from ..runners.sweep.journal import Journal, as_begun
+from ..runners.sweep.study import Study, Task, checkpoint_steps, total_steps
+from ..runtime.arrays import with_float64
+from ..runtime.checks import whole_number
+from ..spec.mdp import MDP
+from ..storage.files import reserved
+from ..team.protocols import TeamProtocol, checked_protocol
+from ..team.strategies import Strategy, strategy_of
+
+
+@with_float64
+def simulate(
+    prior: PriorFunction,
+    protocol: TeamProtocol,
+    *,
+    agents: int | Sequence[int],
+    episodes: int | None = None,
+    steps: int | None = None,
+    env: MDP | None = None,
+    strategy: str | Strategy | Sequence[str | Strategy] = "thompson",
+    replications: int = 1,
+    seed: int = 0,
+    inference: str = "auto",
+    checkpoints: Iterable[int] | None = None,
+    progress: bool | None = None,
+    resume: str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
+) -> Run:
+    """Let teams learn an MDP, and record their regret.
+
+    Args:
+        prior: a NumPyro function of no arguments that returns a `cp.MDP`.
+        protocol: `cp.Episodic(horizon=H)` or `cp.Continuing()`.
+        agents: the team size. A list adds the dimension `agents`.
+        episodes, steps: how long each agent plays; give one.
+        env: the true MDP. By default each replication draws one from the prior, the same for every team.
+        strategy: a name or a `cp.Strategy`. A list adds the dimension `strategy`.
+        replications: independent repeats.
+        seed: the same seed gives the same run.
+        inference: `"nuts"` samples even the conjugate sites with NUTS.
+        checkpoints: the steps at which to keep the posterior. By default five, evenly spaced in log time.
+        progress: show a progress bar. By default only on a terminal.
+        resume: a folder in which to keep work as it is done. The same call then carries on from what is there.
+        cluster: play on a Ray cluster: its address, `"auto"` for the one in use, or `"local"` to start one.
+    """
+    protocol = checked_protocol(protocol)
+    sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
+    chosen = [strategy_of(each) for each in as_list("strategy", strategy)]
+    for name, values in (("agents", sizes), ("strategy", [each.label for each in chosen])):
+        if len(set(values)) < len(values):
+            raise ValueError(f"{name} lists the same entry twice")
+    steps = total_steps(protocol, episodes, steps)
+    replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
+    stops = checkpoint_steps(protocol, steps, checkpoints)
+
+    compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
+    with reserved(folder) if folder else contextlib.nullcontext():
+        study = Study.of(as_begun(compiled, folder), protocol, env, chosen, sizes, steps, replications, seed, stops)
+        with Journal(study, folder) as journal:
+            _play(study, journal, progress, cluster)
+    swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
+    return Run.of(study, journal.outcomes, swept, env.space if env else None)
+
+
+def _play(study: Study, journal: Journal, progress: bool | None, cluster: str | None) -> None:
+    def work(task: Task, steps: int) -> int:
+        return steps * (task.agents + 4)  # a run has a cost of its own, of a few agents
+
+    with tqdm(
+        initial=sum(work(task, journal.steps_played(task)) for task in study.tasks),
+        total=sum(work(task, study.steps) for task in study.tasks),
+        desc=type(study.protocol).__name__.lower(),
+        bar_format="{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} spent, {remaining} left",
+        disable=None if progress is None else not progress,
+        delay=0 if progress else 2,
+    ) as bar:
+
+        def report(task: Task, steps: int) -> None:
+            with bar.get_lock():
+                bar.update(work(task, steps))
+
+        if cluster is None:
+            local.play_all(study, journal, report)
+        else:
+            distributed.play_all(study, journal, report, cluster)
+
+
+def as_list(name: str, value: Any) -> list[Any]:
+    values = list(value) if is_sweep(value) else [value]
+    if not values:
+        raise ValueError(f"{name} must not be empty")
+    return values
+
+
+def is_sweep(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1) > 0

@@ -1,0 +1,89 @@
+"""Whole MDPs drawn from a posterior, as batches on the host, and the values of the sites behind them."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+from ..beliefs.base import Parameters
+from ..ppl.program import Program
+from ..ppl.tracing import replay
+from ..runtime.arrays import Array, aligned_empty, to_host, with_float64
+from ..runtime.parallel import on_cores
+from ..spec.mdp import MDP
+from ..spec.rewards import stackable, stacked
+from ..spec.statistics import Statistics
+from .latents import Latents
+from .model import ConditionalPosterior, Model
+from .prior import CompiledPrior
+
+
+class Draws(NamedTuple):
+    mdps: MDP
+    reward_sites: Parameters  # the values of the exact sites behind the rewards, by role
+    positions: np.ndarray
+
+
+def draw_mdps(model: Model, statistics: Statistics, key: Array, positions: np.ndarray) -> Draws:
+    """One MDP for each position. Blocks of them are drawn on every core, straight into the result."""
+    count, block = len(positions), max(1, min(64, 2**16 // math.prod(model.space.support.shape)))
+    posterior = _given(model, statistics)
+    shapes = _draw_block.eval_shape(posterior, key, 0, positions[[0] * block])
+    rows, rewards, sites = batch = jax.tree.map(lambda x: aligned_empty((count, *x.shape[1:]), x.dtype), shapes)
+
+    def fill(start: int) -> None:
+        size, own = min(block, count - start), positions.take(range(start, start + block), 0, mode="clip")
+        made = _draw_block(posterior, key, start, own)
+        for whole, part in zip(jax.tree.leaves(batch), jax.tree.leaves(made), strict=True):
+            whole[start : start + size] = np.asarray(part)[:size]
+
+    on_cores(fill, range(0, count, block))
+    return Draws(MDP.assemble(to_host(model.space), rows, stacked(rewards)), sites, positions)
+
+
+@with_float64
+def site_values(prior: CompiledPrior, draws: Draws) -> dict[str, np.ndarray]:
+    """Every site's value, deterministic ones included, for each of the draws."""
+    traced, routing = prior.traced, prior.routing
+    if not traced.shapes:
+        return {}
+    exact = {name: draws.reward_sites[role] for role, name in routing.reward_sites.items()}
+    if routing.rows_site:
+        declared = traced.spec.support
+        rows = declared.adopt(prior.model.space.support, draws.mdps.rows)
+        exact[routing.rows_site] = rows if traced.rows_shape == declared.shape else declared.expand(rows)
+    exact = {name: value.reshape(len(value), *traced.shapes[name]) for name, value in exact.items()}
+    program = traced.program.returning(traced.program.results.values)
+    return to_host(_site_values(program, prior.model.latents, exact, draws.positions))
+
+
+def sampled_sites(latents: Latents, positions: np.ndarray) -> dict[str, np.ndarray]:
+    """The values of just the sites in these positions, as `[positions, entries]`."""
+    return {name: np.reshape(value, (len(positions), -1)) for name, value in _sampled(latents, positions).items()}
+
+
+_given = jax.jit(Model.given)
+
+
+@jax.jit
+def _draw_block(posterior: ConditionalPosterior, key: Array, start: Array, positions: Array) -> Any:
+    def draw(index: Array) -> Any:
+        mdp, sites = posterior.draw(jax.random.fold_in(key, start + index), positions[index])
+        return mdp.rows, stackable(mdp.reward_model, mdp.space.shape), sites
+
+    return lax.map(draw, np.arange(len(positions)))
+
+
+@jax.jit
+def _sampled(latents: Latents, positions: Array) -> dict[str, Array]:
+    return jax.vmap(lambda position: latents.at(position).values)(positions)
+
+
+@jax.jit
+def _site_values(program: Program, latents: Latents | None, exact: dict[str, Array], positions: Array) -> Any:
+    def replayed(values: dict[str, Array]) -> dict[str, Array]:
+        return replay(program, lambda name, _: values[name])
+
+    return jax.vmap(replayed)(exact | (_sampled(latents, positions) if latents else {}))

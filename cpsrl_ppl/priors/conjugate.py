@@ -1,0 +1,111 @@
+"""Conjugate priors with settings that the user chooses."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from ..runtime.checks import whole_number
+from ..spec.mdp import MDP
+from ..spec.support import Support, require_room_for_rows
+
+LEARNT_REWARDS = ("normal", "normal-gamma", "bernoulli")
+
+
+def dirichlet(
+    states: int,
+    actions: int,
+    concentration: Any = 1.0,
+    rewards: Any = "normal",
+    *,
+    reward_mean: Any = 0.0,
+    reward_scale: Any = 1.0,
+    noise: Any = 1.0,
+    support: Any = None,
+    **known: Any,
+) -> Callable[[], MDP]:
+    """Independent Dirichlet rows.
+
+    Args:
+        concentration: a number, or an array that broadcasts to the rows.
+        rewards: known rewards, as `cp.MDP` takes them, or how to learn them for each pair:
+            `"normal"`: the mean is N(reward_mean, reward_scale²), and `noise` is known.
+            `"normal-gamma"`: the same with both variances divided by a Gamma(1, 1) precision, so the noise is learnt.
+            `"bernoulli"`: the mean is uniform between 0 and 1.
+        support: the possible transitions, as `cp.MDP` takes them.
+        known: `initial`, `allowed`, `terminal`, `state_names` and `action_names`, passed to `cp.MDP`.
+    """
+    pairs = whole_number("states", states), whole_number("actions", actions)
+    if isinstance(rewards, str) and rewards not in LEARNT_REWARDS:
+        raise ValueError(f"rewards must be an array or one of {', '.join(LEARNT_REWARDS)}, not {rewards!r}")
+    layout = Support.of(support, *pairs, known.get("action_names"))
+    require_room_for_rows(layout.shape)
+    weights = np.asarray(concentration, float)
+    if weights.ndim and weights.shape[-1] == states != layout.shape[-1]:
+        weights = layout.compress(np.broadcast_to(weights, (*pairs, states)))
+    return functools.partial(dirichlet_prior, weights, layout, rewards, (reward_mean, reward_scale, noise), known)
+
+
+def dirichlet_prior(weights: Any, support: Support, rewards: Any, scales: tuple[Any, ...], known: Any) -> MDP:
+    transitions = numpyro.sample("transitions", dist.Dirichlet(weights * support.mask))
+    paid = _learnt(rewards, support.shape[:2], *scales) if isinstance(rewards, str) else rewards
+    return MDP(transitions, paid, support=support, **known)
+
+
+def like(
+    env: MDP, concentration: float | None = None, rewards: str = "normal-gamma", *, known_support: bool = False
+) -> Callable[[], MDP]:
+    """The default prior for learning `env`.
+
+    It is told the states, actions, start, terminal states and the range of the mean rewards. A row's concentrations
+    sum to 1 by default. The prior on each reward is centred on the top of that range. Its scale is half the range,
+    the largest standard deviation that values within the range can have.
+
+    Args:
+        rewards: `"known"`, or one of the ways to learn them in `dirichlet`.
+        known_support: also tell it which transitions are possible.
+    """
+    if not isinstance(env, MDP) or env.batch_shape:
+        raise TypeError(f"like takes a single cp.MDP, not {env!r}")
+    space, means = env.space, env.mean_rewards
+    support = space.support.narrowed((env.rows > 0) & space.playable[..., None]) if known_support else None
+    successors = support.mask.sum(-1, keepdims=True).clip(1) if support else space.shape[0]
+    width = np.ptp(means[space.allowed]) / 2 or 1.0
+    return dirichlet(
+        *space.shape,
+        np.broadcast_to(1 / successors if concentration is None else concentration, (*space.shape, 1)),
+        means if rewards == "known" else rewards,
+        reward_mean=means[space.allowed].max(),
+        reward_scale=width,
+        noise=width,
+        support=support,
+        initial=space.initial,
+        allowed=space.allowed,
+        terminal=space.terminal,
+        state_names=space.state_names,
+        action_names=space.action_names,
+    )
+
+
+def final_rewards(env: MDP, scale: float, noise: float = 1.0) -> Callable[[], MDP]:
+    """Knows all of `env` but the reward of each step that can end an episode, whose mean is N(0, scale²)."""
+    return functools.partial(final_rewards_prior, env, scale, noise)
+
+
+def final_rewards_prior(env: MDP, scale: float, noise: float) -> MDP:
+    final = ((env.rows > 0) & env.terminal[env.support.successors]).any(-1)
+    belief = dist.Normal(np.where(final, 0, env.mean_rewards), np.where(final, scale, 1e-9 * scale))
+    rewards = dist.Normal(numpyro.sample("mean_reward", belief), np.where(final, noise, 1e-6 * noise))
+    return MDP.assemble(env.space, env.rows, rewards)
+
+
+def _learnt(family: str, pairs: tuple[int, int], mean: Any, scale: Any, noise: Any) -> dist.Distribution:
+    if family == "bernoulli":
+        return dist.Bernoulli(numpyro.sample("mean_reward", dist.Beta(1.0, 1.0).expand(pairs)))
+    if family == "normal-gamma":
+        spread = numpyro.sample("reward_precision", dist.Gamma(1.0, 1.0).expand(pairs)) ** -0.5
+        scale, noise = scale * spread, noise * spread
+    return dist.Normal(numpyro.sample("mean_reward", dist.Normal(mean, scale).expand(pairs)), noise)

@@ -1,0 +1,1 @@
+"""What users get back: a `Posterior` from `fit`, and a `Run` from `simulate`."""

@@ -1,0 +1,206 @@
+"""The result of `simulate`."""
+
+import dataclasses
+import functools
+import html
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..analysis.run_summaries import summarise_run
+from ..analysis.scaling import difference_table, regret_table, slope_table
+from ..inference.prior import compile_prior
+from ..ppl.tracing import PriorFunction
+from ..runners.compiled.loop import RegretTotals
+from ..runners.compiled.truth import prior_as_told
+from ..runners.sweep.study import Outcome, Study, Task
+from ..runtime.version import versions
+from ..sampling.base import Health
+from ..spec.experience import Experience
+from ..spec.mdp_spec import MDPSpec
+from . import run_file
+from .posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Regret per agent over time, with the settings that produced it.
+
+    `data` always has the dimensions strategy, agents, replication and step. The properties drop the first two
+    unless `simulate` was given a list for them.
+    """
+
+    data: xr.Dataset
+    settings: dict[str, Any]
+    study: Study | None = None
+    outcomes: dict[Task, Outcome] | None = None  # of the replications that took snapshots
+    space: MDPSpec | None = None  # with the names of the prior, or else of the env
+    stored: dict[str, xr.Dataset] = field(default_factory=dict)  # what a file holds in place of the outcomes
+
+    @classmethod
+    def of(cls, study: Study, outcomes: dict[Task, Outcome], swept: list[str], env: MDPSpec | None) -> Self:
+        axes: dict[str, Any] = {
+            "strategy": list(study.strategies),
+            "agents": study.agents,
+            "replication": range(study.replications),
+        }
+        shape = tuple(len(labels) for labels in axes.values())
+        ordered = [outcomes[Task(*labels)] for labels in pd.MultiIndex.from_product(list(axes.values()))]
+        records = np.array([outcome.records for outcome in ordered]).reshape(*shape, len(RegretTotals._fields), -1)
+        variables = {name: ((*axes, "step"), records[..., i, :]) for i, name in enumerate(RegretTotals._fields)}
+        if refits := max(len(outcome.health) for outcome in ordered):
+            table = np.full((len(ordered), refits, 1 + len(Health._fields)), np.nan)
+            for row, outcome in zip(table, ordered, strict=True):
+                row[: len(outcome.health)] = [(step, *health) for step, health in outcome.health]
+            for i, name in enumerate(("step", *Health._fields)):
+                variables[f"refit_{name}"] = ((*axes, "refit"), table[..., i].reshape(*shape, refits))
+        prior, own, function = study.prior, study.prior.named, study.prior.traced.function
+        space = replace(
+            own,
+            initial=(study.env or own).initial,
+            allowed=(study.env or own).allowed,
+            state_names=own.state_names or (env or own).state_names,
+            action_names=own.action_names or (env or own).action_names,
+        )
+        settings = {
+            "prior": getattr(getattr(function, "func", function), "__qualname__", type(function).__name__),
+            "route": prior.routing.route,
+            "routes": [list(site) for site in prior.routing.sites],
+            "protocol": type(study.protocol).__name__.lower(),
+            **dataclasses.asdict(study.protocol),
+            "steps": study.steps,
+            "states": space.shape[0],
+            "actions": space.shape[1],
+            "env": "fixed" if study.env else "drawn from the prior",
+            "strategies": {name: repr(strategy) for name, strategy in study.strategies.items()},
+            "agents": study.agents,
+            "replications": study.replications,
+            "seed": study.seed,
+            "swept": swept,
+            "versions": versions(),
+        }
+        kept = {task: outcome for task, outcome in outcomes.items() if outcome.snapshots}
+        return cls(xr.Dataset(variables, axes | {"step": study.times}), settings, study, kept, space)
+
+    @property
+    def regret(self) -> xr.DataArray:
+        """Cumulative expected regret per agent."""
+        return self._as_asked(self.data["regret"])
+
+    @property
+    def realised_regret(self) -> xr.DataArray:
+        """The optimal reward so far less the reward that was paid, per agent."""
+        return self._as_asked(self.data["realised_regret"])
+
+    @property
+    def epochs(self) -> xr.DataArray:
+        """How many times the team planned."""
+        return self._as_asked(self.data["epochs"].isel(step=-1, drop=True).astype(int))
+
+    @property
+    def health(self) -> xr.Dataset:
+        """The sampler's record at each refit, padded with NaN. It is empty on the conjugate route."""
+        names = {name: str(name).removeprefix("refit_") for name in self.data if "refit" in self.data[name].dims}
+        return self._as_asked(self.data[list(names)].rename(names))
+
+    @property
+    def route(self) -> str:
+        return self.settings["route"]
+
+    @property
+    def routes(self) -> pd.DataFrame:
+        """The route of each site of the prior, and why."""
+        return pd.DataFrame(self.settings["routes"], columns=["site", "route", "reason"]).set_index("site")
+
+    def summary(self) -> pd.DataFrame:
+        """Final regret per agent and its standard error, by strategy and team size."""
+        return regret_table(self.data)
+
+    def slopes(self) -> pd.DataFrame:
+        """The fitted exponent of final regret against team size; if episodic, also without the first episode."""
+        return slope_table(self.data, self.settings["protocol"] == "episodic")
+
+    def differences(self) -> pd.DataFrame:
+        """Each strategy's final regret less the first's, paired by replication, with its standard error."""
+        return difference_table(self.data)
+
+    @functools.cached_property
+    def snapshots(self) -> xr.Dataset:
+        """The experience at the checkpoints of the first few replications. `visits` is the part to read directly."""
+        if self.study and self.outcomes:
+            return run_file.pack_snapshots(self.study, self.outcomes)
+        return self.stored.get("snapshots", xr.Dataset())
+
+    @functools.cached_property
+    def inspection(self) -> dict[str, xr.Dataset]:
+        """The measurements behind `cp.diagnostics`, made on first use. There are none without checkpoints."""
+        if self.study and self.outcomes:
+            return summarise_run(self.study, self.outcomes)
+        return {name: group for name, group in self.stored.items() if name != "snapshots"}
+
+    def experience(
+        self, *, agents: int | None = None, step: int | None = None, replication: int = 0, strategy: str | None = None
+    ) -> Experience:
+        """What a team had seen at a checkpoint: by default the largest team of the first strategy, at the last."""
+        if not (self.snapshots and self.space):
+            raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
+        kept = {name: self.snapshots[name].values.tolist() for name in ("strategy", "agents", "replication", "step")}
+        chosen = {
+            "strategy": kept["strategy"][0] if strategy is None else strategy,
+            "agents": max(kept["agents"]) if agents is None else agents,
+            "replication": replication,
+            "step": kept["step"][-1] if step is None else step,
+        }
+        for name, value in chosen.items():
+            if value not in kept[name]:
+                raise ValueError(f"this run kept checkpoints for {name} in {kept[name]}, not {value!r}")
+        return run_file.unpack_experience(self.snapshots.sel(chosen), self.space)
+
+    def posterior(self, prior: PriorFunction | None = None, *, replication: int = 0, **checkpoint: Any) -> Posterior:
+        """The posterior at a checkpoint, chosen as for `experience`. A loaded run needs its `prior` again."""
+        experience, seed = self.experience(replication=replication, **checkpoint), self.settings["seed"]
+        if prior is not None:
+            compiled = compile_prior(prior)
+            compiled.accept(experience)
+        elif self.study:
+            compiled = self.study.prior
+        else:
+            raise ValueError("a file does not hold the prior's function: pass it, as in run.posterior(prior)")
+        return Posterior(prior_as_told(compiled, experience.space, seed, replication), experience, seed)
+
+    def to_datatree(self, prior: PriorFunction | None = None, **checkpoint: Any) -> xr.DataTree:
+        """`posterior`, for ArviZ."""
+        return self.posterior(prior, **checkpoint).to_datatree()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `cp.load` reads. It holds all that a report needs."""
+        space = {"space": run_file.pack_space(self.space)} if self.space else {}
+        run_file.write(path, self.data, self.settings, {"snapshots": self.snapshots} | self.inspection | space)
+
+    def __repr__(self) -> str:
+        return f"{self._heading}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        tables = (self.summary(), self.slopes().dropna(subset="slope"), self.differences())
+        shown = (table.to_html(float_format="{:.4g}".format, border=0) for table in tables if len(table))
+        return f"<p>{html.escape(self._heading)}</p>{''.join(shown)}"
+
+    @property
+    def _heading(self) -> str:
+        return "Run({protocol}, {steps} steps, {replications} replications, route {route})".format(**self.settings)
+
+    def _as_asked[T: (xr.DataArray, xr.Dataset)](self, values: T) -> T:
+        return values.squeeze(
+            [d for d in ("strategy", "agents") if d in values.dims and d not in self.settings["swept"]]
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Read a run that `Run.save` wrote."""
+    data, settings, groups = run_file.read(path)
+    space = run_file.unpack_space(groups.pop("space")) if "space" in groups else None
+    return Run(data, settings, space=space, stored=groups)

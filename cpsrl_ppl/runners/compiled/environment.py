@@ -1,0 +1,100 @@
+"""The true MDP of a simulation: how it answers actions, and how much each action loses against the best."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ...planning import finite, stationary
+from ...planning.world import World
+from ...runtime.arrays import Array, is_traced, pytree, static
+from ...spec.domain import RewardDomain
+from ...spec.mdp import MDP
+from ...spec.rewards import sample_at
+from ...spec.support import Support
+from ...team.protocols import Episodic, TeamProtocol
+
+
+def pay(mdp: MDP, key: Array, states: Array, actions: Array, slots: Array) -> Array:
+    """The rewards of these steps."""
+    if isinstance(mdp.reward_model, Distribution):
+        paid = sample_at(mdp.reward_model, mdp.space.shape, key, states * mdp.space.shape[1] + actions)
+    else:
+        paid = (
+            mdp.reward_model[states, actions, slots] if mdp.pays_on_transitions else mdp.reward_model[states, actions]
+        )
+    return jnp.where(mdp.terminal[states], 0.0, paid)
+
+
+@pytree
+class SimulatedEnv:
+    mdp: MDP
+    world: World  # in which policies are valued
+    cumulative: Array  # [S, A, K]: the rows' distribution functions
+    starts: Array  # [S]: the start's distribution function
+    best: Array  # the optimal value of an episode, or the optimal gain
+    gaps: Array  # [stages, S, A]: the optimum less the action's value
+    bias: Array  # [S]
+    solved: Array
+    restarts: bool = static()
+    domain: RewardDomain | None = None  # the prior's, if the MDP's random rewards could fall outside it
+
+    @classmethod
+    def of(cls, mdp: MDP, protocol: TeamProtocol, steps: int, ends: np.ndarray) -> Self:
+        """`ends` marks the terminal states that the agents know of."""
+        lists = None if is_traced(mdp) or protocol.is_continuing else _short_lists(mdp)
+        return _solved(mdp, lists, protocol, steps, protocol.is_continuing and bool(ends.any()))
+
+    def start_states(self, uniforms: Array) -> Array:
+        method = "compare_all" if len(self.starts) <= 64 else "scan"
+        return jnp.searchsorted(self.starts, uniforms, side="right", method=method).astype(int)
+
+    def step(self, key: Array, states: Array, actions: Array, ended: Array) -> tuple[Array, Array, Array]:
+        """Slots, next states and rewards. Agents that have `ended` restart or stay."""
+        move_key, pay_key = jax.random.split(key)
+        uniforms = jax.random.uniform(move_key, states.shape)
+        slots = (self.cumulative[states, actions, :-1] <= uniforms[:, None]).sum(-1)
+        support = self.mdp.support
+        moved = slots if support.is_dense else support.successors[states, actions, slots]
+        after = jnp.where(ended, self.start_states(uniforms) if self.restarts else states, moved)
+        return slots, after, pay(self.mdp, pay_key, states, actions, slots)
+
+
+def _short_lists(mdp: MDP) -> Support | None:
+    """Lists that hold all of each dense row but float64's rounding, if they are much shorter than the rows."""
+    S = len(mdp.rows)
+    matters = mdp.rows > np.finfo(float).epsneg / S
+    slots = 3 ** math.ceil(math.log(matters.sum(-1).max(initial=1), 3))  # a power of 3, as each size compiles
+    if not mdp.support.is_dense or max(3 * slots, 64) > S:
+        return None
+    successors = np.argsort(~matters, kind="stable")[..., :slots].astype(np.int32)
+    return Support(successors, np.ones(successors.shape, bool))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 4))
+def _solved(mdp: MDP, lists: Support | None, protocol: TeamProtocol, steps: Array, restarts: bool) -> Any:
+    world = World.of(mdp, restarts=protocol.is_continuing)
+    if lists:
+        world = replace(world, weights=lists.compress(world.weights), successors=lists.successors)
+    if isinstance(protocol, Episodic):
+        values, gaps = finite.gaps(world, protocol.horizon)
+        best, bias, solved = mdp.initial @ values, jnp.zeros_like(values), jnp.isfinite(values).all()
+    else:
+        found = stationary.solve(world)
+        best, bias, solved = mdp.initial @ found.gain, found.values - found.values.max(), found.converged
+        # The bias only reduces the noise in regret: any other vector gives the same expectation. If it spans more
+        # than the whole run can earn, it adds noise instead, and zeros take its place.
+        spread = jnp.ptp(jnp.where(mdp.allowed, world.rewards, world.rewards.max()))
+        bias = jnp.where(jnp.ptp(bias) <= jnp.maximum(steps, 1000) * spread, bias, 0)
+        gaps = (best + bias[:, None] - world.action_values(bias))[None]
+
+    def cumulative(chances: Array) -> Array:
+        totals = chances.cumsum(-1)
+        return jnp.where(totals < totals[..., -1:], totals / totals[..., -1:], 1)
+
+    return SimulatedEnv(mdp, world, cumulative(mdp.rows), cumulative(mdp.initial), best, gaps, bias, solved, restarts)

@@ -1,0 +1,205 @@
+"""The compiled loop. The team in it never sees the true MDP: that only answers its actions, and judges them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...planning import finite
+from ...runtime.arrays import Array, array_module, wide_jit
+from ...runtime.parallel import block_width, for_blocks, put_block, vmap_unless_single
+from ...spec.statistics import Statistics
+from ...spec.steps import Steps
+from ...team.clock import Clock
+from ...team.config import TeamConfig
+from ...team.planning import Plans, Requests, plan_agents
+from .environment import SimulatedEnv
+
+_GROUP = 16  # agents whose steps come from one key
+
+
+class RegretTotals(NamedTuple):
+    """Totals so far, for each agent, and the latest diversity."""
+
+    regret: Array
+    realised_regret: Array
+    epochs: Array
+    diversity: Array  # the chance that two agents' policies differ in a state, at their first stage
+
+
+class State(NamedTuple):
+    """Arrays with a row for each agent have a fixed *capacity*, so that teams of several sizes share compiled code."""
+
+    statistics: Statistics
+    clock: Clock
+    plans: Plans
+    earlier: Statistics | None  # the data at the last plan, if the strategy has memories
+    states: Array  # [capacity]: where each agent is
+    totals: RegretTotals
+    records: Array  # [records, fields of RegretTotals]
+    recorded: Array  # how many of those are filled in
+    refused: Array  # [3]: the state, action and value of a reward that the prior rules out; a state of -1 if none
+
+
+class JudgedPlans(NamedTuple):
+    """An epoch's plans, made outside the loop, with a row for each agent."""
+
+    policies: Array
+    regrets: Array
+    failed: Array  # some plan of the agent's batch could not be trusted
+
+
+def requests_of(config: TeamConfig, state: State, clock: Clock, positions: Array) -> Requests:
+    """In lockstep, every agent plans in every epoch. `clock` is that of the new epoch."""
+    fresh = clock.needs_fresh_draw(config.protocol.starts_episode(clock.time), clock.epoch - 1)
+    shared_by_all = jax.tree.map(lambda x: x[None], (fresh, state.earlier))
+    return Requests(array_module(positions).arange(len(positions)), positions, state.plans.memories, *shared_by_all)
+
+
+@wide_jit
+def plan_batch(
+    config: TeamConfig, env: SimulatedEnv, statistics: Statistics, epoch: Array, requests: Requests, count: Array
+) -> JudgedPlans:
+    size = len(requests.agents)
+    plans = plan_agents(config, statistics, epoch, requests, count, jnp.zeros_like(config.no_policies(size)))
+    return JudgedPlans(
+        plans.policies, _policy_regrets(config, env, plans.policies, count), jnp.full(size, plans.failed)
+    )
+
+
+@wide_jit
+def advance(
+    config: TeamConfig,
+    env: SimulatedEnv,
+    key: Array,
+    times: Array,
+    state: State,
+    positions: Array,
+    ready: JudgedPlans | None,
+    until: Array,
+    epochs: Array,
+) -> State:
+    """Play up to step `until`, or until the team is due to replan after `epochs` new epochs.
+
+    The totals are recorded at `times`. If plans are `ready`, the next epoch takes them in place of making its own.
+    """
+    last_epoch = state.clock.epoch + epochs
+
+    def can_go_on(state: State) -> Array:
+        clock = state.clock
+        return (clock.time < until) & ~state.plans.failed & (~clock.due | (clock.epoch < last_epoch))
+
+    def epoch(state: State) -> State:
+        # This loop runs at most once. It stands in for `cond`, which would copy the whole state.
+        state = lax.while_loop(lambda s: s.clock.due, lambda s: _replan(config, env, key, s, positions, ready), state)
+        step = functools.partial(_step, config, env, key, times)
+        return lax.while_loop(lambda s: (s.clock.time < until) & ~s.clock.due, step, state)
+
+    return lax.while_loop(can_go_on, epoch, state)
+
+
+def _step_width(state: State) -> int:
+    return max(_GROUP, block_width(state.statistics.visits.size, len(state.states)))
+
+
+def _by_groups(draw: Callable[..., Any], key: Array, agents: Array, *columns: Array) -> Any:
+    """`draw(key, *columns)` for a block of agents, with keys that do not depend on how wide blocks are."""
+
+    def group(i: Array) -> Any:
+        members, *own = (column.reshape(-1, _GROUP)[i] for column in (agents, *columns))
+        return draw(jax.random.fold_in(key, members[0]), *own)
+
+    return jax.tree.map(jnp.ravel, vmap_unless_single(group, np.arange(len(agents) // _GROUP)))
+
+
+def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, count: Array) -> Array:
+    """The exact regret of the first `count` policies, if they last an episode. Otherwise `_step` sums the regret."""
+
+    def regret(agent: Array) -> Array:
+        return jnp.maximum(env.best - env.mdp.initial @ finite.evaluate(env.world, policies[agent]), 0)
+
+    def judge(agents: Array, regrets: Array) -> Array:
+        return put_block(regrets, agents, jnp.where(agents < count, vmap_unless_single(regret, agents), 0))
+
+    nothing = jnp.zeros(len(policies))
+    return for_blocks(count, config.width, judge, nothing) if config.plans_last_an_episode else nothing
+
+
+def _replan(
+    config: TeamConfig, env: SimulatedEnv, key: Array, state: State, positions: Array, ready: JudgedPlans | None
+) -> State:
+    clock, planners = state.clock.begin_epoch(config, state.statistics.visits), config.planners
+    if ready:
+        plans, regrets = Plans(ready.policies, None, ready.failed.any()), ready.regrets
+    else:
+        requests = requests_of(config, state, clock, positions)
+        plans = plan_agents(config, state.statistics, clock.epoch, requests, planners, state.plans.policies)
+        regrets = _policy_regrets(config, env, plans.policies, planners)
+    totals = state.totals._replace(
+        regret=state.totals.regret + regrets.sum() / planners,
+        epochs=clock.epoch.astype(float),
+        diversity=_diversity(config, plans.policies),
+    )
+    start_key = jax.random.fold_in(jax.random.fold_in(key, 0), clock.time)
+
+    def place(agents: Array, states: Array) -> Array:
+        uniforms = _by_groups(lambda key: jax.random.uniform(key, (_GROUP,)), start_key, agents)
+        return put_block(states, agents, env.start_states(uniforms))
+
+    starting = jnp.where(config.protocol.starts_episode(clock.time), config.agents, 0)
+    states = for_blocks(starting, _step_width(state), place, state.states)
+    earlier = None if state.earlier is None else state.statistics
+    return state._replace(clock=clock, plans=plans, earlier=earlier, states=states, totals=totals)
+
+
+def _diversity(config: TeamConfig, policies: Array) -> Array:
+    space, planners = config.model.space, config.planners
+
+    def vote(agents: Array, votes: Array) -> Array:
+        chosen = policies[agents, 0, :, None] == jnp.arange(votes.shape[1])
+        return votes + (chosen & (agents < planners)[:, None, None]).sum(0)
+
+    votes = for_blocks(planners, config.width, vote, jnp.zeros(space.shape))
+    differing = (votes * (planners - votes)).sum(-1) / jnp.maximum(planners * (planners - 1), 1)
+    return differing.sum() / jnp.maximum((~space.terminal).sum(), 1)
+
+
+def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state: State) -> State:
+    time, protocol, policies = state.clock.time, config.protocol, state.plans.policies
+    stage, step_key = time % protocol.stages, jax.random.fold_in(jax.random.fold_in(key, 1), time)
+
+    def play(agents: Array, carried: tuple[Any, ...]) -> tuple[Any, ...]:
+        statistics, clock, everyone, sums, refused = carried
+        states, real = everyone[agents], agents < config.agents
+        actions = policies[0 if config.strategy.shared else agents, stage, states].astype(int)
+        idle = config.model.space.terminal[states]
+        slots, after, rewards = _by_groups(env.step, step_key, agents, states, actions, idle)
+        gaps = env.gaps[stage, states, actions] + env.bias[after] - env.bias[states]
+        sums += jnp.where(real, jnp.stack([gaps, rewards]), 0).sum(-1)
+        statistics = statistics.record(Steps(states, actions, rewards, after, slots=slots), counted := real & ~idle)
+        if env.domain:
+            outside = counted & ~env.domain.admits(states, actions, rewards)
+            refused = jnp.where(outside.any(), jnp.stack([states, actions, rewards])[:, outside.argmax()], refused)
+        clock = clock.after_visits(statistics.visits, states, actions, counted)
+        return statistics, clock, put_block(everyone, agents, after), sums, refused
+
+    carried = (state.statistics, state.clock, state.states, jnp.zeros(2), state.refused)
+    statistics, clock, states, sums, refused = for_blocks(config.agents, _step_width(state), play, carried)
+    gaps, rewards = sums / config.agents
+    totals = state.totals._replace(
+        regret=state.totals.regret + (0 if config.plans_last_an_episode else gaps),
+        realised_regret=state.totals.realised_regret + env.best / protocol.stages - rewards,
+    )
+    return state._replace(
+        statistics=statistics,
+        clock=clock.at(time + 1).ending_if(protocol.starts_episode(time + 1)),
+        states=states,
+        totals=totals,
+        records=state.records.at[state.recorded].set(jnp.stack(totals)),
+        recorded=state.recorded + (time + 1 == times[state.recorded]),
+        refused=refused,
+    )

@@ -1,0 +1,143 @@
+"""One simulated run, which the host takes through the compiled loop in stretches."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from ...planning.planner import UNCONVERGED
+from ...runtime.arrays import Array, joined, on_cpu
+from ...runtime.checks import ConvergenceError
+from ...runtime.parallel import block_width
+from ...runtime.streams import Stream
+from ...sampling import sampler_for
+from ...sampling.base import Health
+from ...team.batches import LEAST_SHARE, plan_cost, plan_in_batches
+from ...team.clock import Clock
+from ...team.config import TeamConfig
+from ...team.planning import Plans, Requests, draw_positions, require_solved
+from . import loop
+from .environment import SimulatedEnv
+from .loop import JudgedPlans, RegretTotals, State
+
+MOST_RECORDS = 1000
+_BATCH = 2048  # the most agents that plan in one call outside the loop
+
+
+@dataclass
+class Simulation:
+    """One team in one true MDP. Where it pauses changes nothing, since keys derive from the epoch and the step."""
+
+    config: TeamConfig
+    env: SimulatedEnv
+    seed: int
+    replication: int
+    times: np.ndarray  # the steps at which to record, at most MOST_RECORDS
+    state: State
+    plan_on_threads: bool  # its agents plan outside the loop, where several cores can share them
+    sampler_state: Any = None
+    positions: np.ndarray | None = None  # the sampler's draws for this epoch, of which agent i has row i
+    health: list[tuple[int, Health]] = field(default_factory=list)  # the step and outcome of each refit
+
+    @classmethod
+    def start(
+        cls, config: TeamConfig, env: SimulatedEnv, seed: int, replication: int, times: np.ndarray, sweep: "Sweep"
+    ) -> Self:
+        if not env.solved:
+            raise ConvergenceError(f"the true MDP was not finite or {UNCONVERGED}")
+        nothing = config.model.no_statistics(sweep.max_agents * int(times[-1]))
+        capacity = _capacity(config, sweep.max_agents)
+        planners = config.width if config.strategy.shared else capacity
+        memories = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), sweep.memory)
+        state = State(
+            statistics=nothing,
+            clock=Clock.start(config),
+            plans=Plans(config.no_policies(planners), memories, np.False_),
+            earlier=None if memories is None else nothing,
+            states=np.zeros(capacity, np.int64),
+            totals=RegretTotals(*np.zeros(4)),
+            records=np.zeros((MOST_RECORDS, 4)),
+            recorded=np.int64(0),
+            refused=-np.ones(3),
+        )
+        # Leaving the loop costs every run of the sweep a millisecond of Python in each epoch. That is worth it only
+        # if sharing the largest team's plans among cores saves more than all of those together.
+        work = replace(config, agents=sweep.max_agents).planners * plan_cost(config)
+        on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and memories is None
+        return cls(config, env, seed, replication, times, state, on_threads)
+
+    @property
+    def time(self) -> int:
+        return int(self.state.clock.time)
+
+    @property
+    def records(self) -> RegretTotals:
+        return RegretTotals(*np.array(self.state.records)[: len(self.times)].T)
+
+    def advance(self, until: int, cores: int = 1) -> None:
+        """Play towards step `until`, for a fraction of a second or for one epoch if that takes longer.
+
+        The number of `cores` that it may use changes no result.
+        """
+        config, state = self.config, self.state
+        positions = np.zeros((len(state.plans.policies), config.model.dimension))
+        epochs = max(1, 2**24 // (int(config.planners) * plan_cost(config)))
+        if (refits := sampler_for(config.model).has_state) or self.plan_on_threads:
+            epochs = int(state.clock.due)  # the host has work to do before every plan
+        if refits and epochs:
+            positions = np.resize(self._refit(), positions.shape)
+        ready = self._plan_on_threads(positions, cores) if self.plan_on_threads else None
+        until = min(until, self.time + max(1, 2**22 // max(int(config.agents), 16)))
+        times = np.pad(self.times, (0, MOST_RECORDS - len(self.times)))
+        self.state = state = loop.advance(config, self.env, self._key, times, state, positions, ready, until, epochs)
+        if self.env.domain and state.refused[0] >= 0:
+            s, a, reward = np.asarray(state.refused)[:, None]
+            self.env.domain.check(config.model.space, s.astype(int), a.astype(int), reward, "env paid")
+        require_solved(state.plans.failed, state.clock.epoch)
+
+    @functools.cached_property
+    def _key(self) -> Array:
+        return Stream.ENVIRONMENT.key(self.seed, self.replication)
+
+    def _refit(self) -> np.ndarray:
+        statistics, count = jax.tree.map(np.array, self.state.statistics), int(self.config.planners)
+        rng = Stream.REFIT.generator(self.seed, self.replication, int(self.state.clock.epoch))
+        self.sampler_state, self.positions, health = draw_positions(
+            self.config.model, self.sampler_state, statistics, count, rng, self.time
+        )
+        assert health is not None
+        self.health.append((self.time, health))
+        return self.positions
+
+    def _plan_on_threads(self, positions: np.ndarray, cores: int) -> JudgedPlans:
+        config, state = self.config, self.state
+        capacity, epoch = len(positions), int(state.clock.epoch) + 1
+        if not state.clock.due:  # the loop will not read them
+            return JudgedPlans(state.plans.policies, np.zeros(capacity), np.zeros(capacity, bool))
+
+        def plan(agents: np.ndarray, count: int) -> JudgedPlans:
+            requests = Requests(agents, positions[agents], None, np.ones(1, bool), None)
+            return loop.plan_batch(config, self.env, state.statistics, epoch, requests, count)
+
+        made = plan_in_batches(config, plan, int(config.planners), min(capacity, _BATCH), cores)
+        return joined([made, JudgedPlans(*(np.zeros_like(x, shape=(capacity - len(x), *x.shape[1:])) for x in made))])
+
+
+class Sweep(NamedTuple):
+    """What a run must know of the others that share its compiled code."""
+
+    runs: int
+    max_agents: int
+    memory: Any  # the shapes of what one agent remembers
+
+
+def _capacity(config: TeamConfig, agents: int) -> int:
+    """Rows for whole blocks of this many agents, rounded up so that nearby team sizes share compiled code.
+
+    Unused rows are copied along with the rest, so the rounding is finer where policies are large.
+    """
+    least = 128 if config.no_policies(1).nbytes <= 2**12 else 16
+    unit = max(least, block_width(1, agents), 1 << max(agents.bit_length() - 3, 0))
+    return -(-agents // unit) * unit

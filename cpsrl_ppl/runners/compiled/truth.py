@@ -1,0 +1,117 @@
+"""Where the true MDP of a simulation comes from: a draw from the prior, or a user's own."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ...inference.model import Model
+from ...inference.prior import CompiledPrior, compile_traced
+from ...runtime.arrays import Array, to_host, with_float64
+from ...runtime.checks import first_true_index
+from ...runtime.streams import Stream
+from ...sampling import sampler_for
+from ...spec.domain import ANY_REWARD
+from ...spec.endings import after_ending
+from ...spec.mdp import MDP
+from ...spec.mdp_spec import MDPSpec
+from ...spec.steps import Steps, validate
+from ...team.protocols import TeamProtocol
+from .environment import pay
+
+_REWARD_PROBES = 2**12
+
+
+class Drawn(NamedTuple):
+    """A true MDP from the prior, and the position behind it."""
+
+    mdp: MDP
+    position: np.ndarray
+
+
+def draw_from(prior: CompiledPrior, seed: int, replication: int) -> Drawn:
+    model, position = prior.model, np.zeros(0)
+    if model.latents:
+        rng = Stream.TRUE_MDP.generator(seed, replication)
+        position = model.latents.draw(rng, 1)[0]
+        if model.latents.has_factor:
+            sampler, nothing = sampler_for(model), model.no_statistics()
+            position = sampler.update(model, sampler.init(model, nothing, rng), nothing, 1, rng).positions[0]
+    return Drawn(to_host(_draw(model, Stream.TRUE_MDP.key(seed, replication), position)), position)
+
+
+@jax.jit
+def _draw(model: Model, key: Array, position: Array) -> MDP:
+    return model.given(jax.tree.map(jnp.asarray, model.no_statistics())).draw(key, position)[0]
+
+
+def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> MDP:
+    """A user's MDP in the layout of the prior, which must allow all that it can do."""
+    if not isinstance(env, MDP) or env.batch_shape:
+        raise TypeError(f"env must be a single cp.MDP, not {env!r}: cp.MDP.from_gymnasium converts Gymnasium's")
+    prior.require_learnable()
+    space, own = prior.space, env.space
+    if own.shape != space.shape:
+        raise ValueError(
+            "env has {} states and {} actions, but the prior has {} and {}".format(*own.shape, *space.shape)
+        )
+    for kind, theirs, ours in (
+        ("states", own.state_names, space.state_names),
+        ("actions", own.action_names, space.action_names),
+    ):
+        if theirs and ours and theirs != ours:
+            raise ValueError(f"env and the prior name their {kind} differently, or in a different order")
+    allowed = (own.allowed & space.allowed) | (own.terminal[:, None] & space.allowed)
+    if bad := first_true_index(own.playable & ~space.allowed):
+        raise ValueError(f"env allows {space.describe(*bad)}, which the prior masks")
+
+    s, a, k = np.nonzero((env.rows > 0) & own.playable[..., None])
+    edges = [(s, a, own.support.successors[s, a, k], env.rows[s, a, k])]
+    # A terminal state that the prior does not know of is, to the agents, a state like any other.
+    for end in np.flatnonzero(own.terminal & ~space.terminal):
+        chances = after_ending(own, end, np.arange(own.shape[0]), protocol.is_continuing)
+        a, target = np.nonzero(allowed[end, :, None] & (chances > 0))
+        edges.append((np.full_like(a, end), a, target, chances[target]))
+    s, a, target, chance = (np.concatenate(column) for column in zip(*edges, strict=True))
+    if bad := first_true_index(space.terminal[s]):
+        raise ValueError(f"env goes on from {space.describe(s[bad])}, which the prior forbids: the state is terminal")
+    steps, _ = validate(Steps(s, a, np.zeros(len(s)), target), space, "env can go from")
+    rows = np.zeros(space.support.shape)
+    rows[s, a, steps.slots] = chance
+
+    layout, rewards = prior.model.space, jax.tree.map(np.array, env.reward_model)
+    rewards = layout.support.adopt(own.support, rewards) if env.pays_on_transitions else rewards
+    truth = MDP.assemble(replace(layout, initial=own.initial, allowed=allowed, terminal=own.terminal), rows, rewards)
+    _check_rewards(prior, truth, steps)
+    return truth
+
+
+def _check_rewards(prior: CompiledPrior, truth: MDP, edges: Steps) -> None:
+    """Random rewards are only sampled here. That catches most mismatches at once, and the run catches the rest."""
+    s, a, rewards = edges.states, edges.actions, truth.reward_model
+    if truth.pays_on_transitions:
+        paid = np.where(truth.terminal[s], 0, rewards[s, a, edges.slots])
+    elif isinstance(rewards, Distribution) and prior.domain is not ANY_REWARD:
+        s, a = (np.resize(index, max(len(s), _REWARD_PROBES)) for index in (s, a))
+        paid = np.asarray(_pay(truth, Stream.REWARD_PROBES.key(0), s, a, s))
+    else:
+        paid = truth.mean_rewards[s, a]
+    prior.domain.check(prior.space, s, a, paid, "env can pay")
+
+
+_pay = jax.jit(pay)
+
+
+@with_float64
+def prior_as_told(prior: CompiledPrior, space: MDPSpec, seed: int, replication: int) -> CompiledPrior:
+    """The prior that a run's agents held: with its `space`'s names, start and actions, and its true known rewards."""
+    traced = prior.traced
+    if known := prior.routing.taking("known"):
+        assert prior.model.latents is not None
+        values = to_host(prior.model.latents.at(draw_from(prior, seed, replication).position).values)
+        traced = traced.fixing({name: values[name] for name in known})
+    told = replace(space, support=traced.spec.support, terminal=traced.spec.terminal)
+    return compile_traced(replace(traced, spec=told), prior.forms)

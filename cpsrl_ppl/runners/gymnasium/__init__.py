@@ -1,0 +1,1 @@
+"""A live team that plays Gymnasium environments."""

@@ -1,0 +1,145 @@
+"""`train`: a team learns a Gymnasium environment through `reset` and `step` alone."""
+
+import functools
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ...planning import finite
+from ...planning.world import World
+from ...ppl.tracing import PriorFunction
+from ...priors.adaptive import AdaptivePrior
+from ...runtime.arrays import Array, with_float64
+from ...runtime.checks import whole_number
+from ...spec.experience import Experience
+from ...spec.mdp import MDP
+from ...team.protocols import TeamProtocol, checked_protocol
+from ...team.strategies.base import Strategy
+from ..live.coordinator import Coordinator
+from .numbering import Numbering
+from .vector import Episode, VectorEnvRunner, vectorised
+
+_EPISODES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What a team learnt."""
+
+    coordinator: Coordinator
+    episodes: pd.DataFrame  # a row for each finished episode: its agent, last step, length, reward and termination
+    observations: Numbering
+    actions: Numbering
+
+    @property
+    def prior(self) -> PriorFunction:
+        """The one in force at the end."""
+        return self.coordinator.prior.traced.function
+
+    @property
+    def experience(self) -> Experience:
+        return self.coordinator.experience
+
+    @functools.cached_property
+    @with_float64
+    def policy(self) -> np.ndarray:
+        """The best policy for the transitions and rewards that were seen: `[H, S]` if episodic, else `[1, S]`."""
+        return np.array(_solve(self.coordinator.protocol, _as_seen(self.experience)), int)
+
+    def act(self, observation: Any, step: int = 0) -> Any:
+        """The action of `policy`, as the environment takes it, `step` steps into an episode."""
+        stage = min(whole_number("step", step, 0), len(self.policy) - 1)
+        return self.actions.elements(self.policy[stage, self.observations.indices(observation).item()])
+
+    def __repr__(self) -> str:
+        rewards = self.episodes["reward"]
+        last_tenth = rewards[len(rewards) * 9 // 10 :]
+        recent = f", mean reward of the last tenth {last_tenth.mean():.4g}" if len(rewards) else ""
+        return f"Training({self.experience.visits.sum():,} transitions, {len(rewards):,} episodes{recent})"
+
+
+def train(
+    env: Any,
+    protocol: TeamProtocol | None = None,
+    *,
+    agents: int | None = None,
+    episodes: int | None = None,
+    steps: int | None = None,
+    prior: PriorFunction | None = None,
+    strategy: str | Strategy = "thompson",
+    experience: Experience | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Training:
+    """Let a team learn a Gymnasium environment that has discrete spaces. Ctrl-C returns what it has learnt so far.
+
+    Args:
+        env: an id, a function that makes an environment, an environment, or a vector environment.
+        protocol: by default episodic, with the environment's time limit as the horizon, or else 100.
+        agents: 8 for an id or a function, 1 for an environment (more get copies), or a vector environment's size.
+        episodes, steps: how long an agent plays, on average; give one. By default 200 episodes.
+        prior: over the S observations, and perhaps a further state for the end of an episode. By default Dirichlet
+            rows and Normal-Gamma rewards, whose scales are fitted to the experience as it grows.
+        strategy: a name or a `cp.Strategy`.
+        experience: to start from, such as that of an earlier training.
+        seed: for the team and the environments.
+        progress: show a progress bar. By default only on a terminal.
+    """
+    if episodes is not None and steps is not None:
+        raise ValueError("give either episodes= or steps=, not both")
+    unit, length = ("episodes", _EPISODES if episodes is None else episodes) if steps is None else ("steps", steps)
+    length, seed = whole_number(unit, length), whole_number("seed", seed, 0)
+    if protocol is not None and checked_protocol(protocol).is_continuing and steps is None:
+        raise ValueError("the continuing protocol needs steps=")
+
+    with vectorised(env, agents, protocol) as (envs, protocol):
+        runner, n = VectorEnvRunner(envs, seed), envs.num_envs
+        S, A = runner.observations.size, runner.actions.size
+        default = None
+        if prior is None:
+            prior = (default := AdaptivePrior(S, A)).fitted(experience)
+        team = Coordinator(prior, protocol, n, seed, strategy=strategy, experience=experience)
+        if team.space.shape not in ((S, A), (S + 1, A)):
+            raise ValueError(
+                f"the environment has {S} observations and {A} actions, so the prior needs {S} or {S + 1} states and "
+                f"{A} actions, not {team.space.shape[0]} and {team.space.shape[1]}"
+            )
+        done, quiet = 0, None if progress is None else not progress
+        try:
+            with tqdm(total=n * length, unit=f" {unit}", disable=quiet, delay=0 if progress else 2) as bar:
+                while done < n * length:
+                    rewards, ended = runner.step(team)
+                    if default and default.is_outdated(rewards):
+                        team.change_prior(default.fitted(team.experience))
+                    done += (count := ended if steps is None else len(rewards))
+                    bar.update(count)
+        except KeyboardInterrupt:
+            warnings.warn(f"training was interrupted after {done:,} {unit} in all", stacklevel=2)
+    return Training(team, pd.DataFrame(runner.episodes, columns=Episode._fields), runner.observations, runner.actions)
+
+
+def _as_seen(seen: Experience) -> MDP:
+    """The MDP of the observed frequencies. A state in which nothing was tried pays the worst reward seen."""
+    assert seen.rewards is not None
+    space, tried = seen.space, seen.visits > 0
+    allowed = np.where(tried.any(-1, keepdims=True), tried, space.allowed)
+    rows = np.where(tried[..., None], seen.transition_counts, space.support.mask).astype(float)
+    rewards = np.where(tried, seen.rewards.mean, seen.rewards.mean.min(initial=0))
+    return MDP.assemble(replace(space.nameless(), allowed=allowed), rows, rewards)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _solve(protocol: TeamProtocol, mdp: MDP) -> Array:
+    """A tiny discount breaks ties in favour of an early reward.
+
+    Without it, a user who always plays the first stage's rule could find it putting the reward off for ever.
+    """
+    world = World.of(mdp, restarts=protocol.is_continuing)
+    if protocol.is_continuing:
+        return protocol.solve(world)[0]
+    return finite.solve(replace(world, scale=world.scale * (1 - 1e-12)), protocol.stages)[0]

@@ -1,0 +1,108 @@
+"""Telling whether saved work belongs to this prior and this strategy.
+
+Priors are compared by numbers that do not depend on how they are written, or on how JAX compiles them.
+"""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ..beliefs.fixed import probed
+from ..inference.prior import CompiledPrior
+from ..runtime.arrays import with_float64
+from ..spec.mdp import MDP
+from ..spec.mdp_spec import MDPSpec
+from ..storage.archive import Arrays, nested
+from ..team.protocols import TeamProtocol
+from ..team.strategies import NAMED
+from ..team.strategies.base import Strategy
+
+_PROBES = 3
+_TOLERANCE = 1e-6  # admits constants that were computed in float32
+
+
+@with_float64
+def fingerprint(prior: CompiledPrior) -> Arrays:
+    """The space, the fixed beliefs, and the density and the other beliefs at a few fixed positions."""
+    model, parts = prior.model, {}
+    for part in ("transitions", "rewards"):
+        if belief := getattr(model, part):
+            parts[part] = belief.parameters()
+    for i in range(_PROBES if model.latents else 0):
+        assert model.latents is not None
+        point = model.latents.at(np.sin(np.arange(1, model.dimension + 1) * (i + 1.0) ** 2))
+        parts[f"density/{i}"] = point.log_prior + point.log_factor
+        for part in ("transitions", "rewards"):
+            if belief := getattr(point, part):
+                parts[f"{part}/{i}"] = belief.parameters()
+    names = {"state names": repr(prior.space.states), "action names": repr(prior.space.actions)}
+    return nested(**_known(model.space), **parts, **names)
+
+
+@with_float64
+def mdp_fingerprint(mdp: MDP) -> Arrays:
+    paid = mdp.reward_model
+    rewards = probed(paid, mdp.space.shape) if isinstance(paid, Distribution) else {"table": paid}
+    return nested(**_known(mdp.space), transitions=mdp.rows, rewards=rewards)
+
+
+def difference(ours: Arrays, theirs: Arrays) -> str | None:
+    """The first part in which two fingerprints differ."""
+    for name in ours | theirs:
+        if name not in ours or name not in theirs or not _close(name, ours[name], theirs[name]):
+            return name.partition("/")[0]
+    return None
+
+
+def describe_protocol(protocol: TeamProtocol) -> dict[str, Any]:
+    return {"name": type(protocol).__name__, "options": dataclasses.asdict(protocol)}
+
+
+def describe_strategy(strategy: Strategy) -> dict[str, Any]:
+    """As it reads back from JSON. Our own strategies go by their names, and others by their classes too."""
+    kind = type(strategy)
+    own_class = None if NAMED.get(strategy.name) is kind else [kind.__module__, kind.__qualname__]
+    about = {"name": strategy.name, "class": own_class, "options": dataclasses.asdict(strategy)}
+    return json.loads(json.dumps(about, default=_plain))
+
+
+def is_described(strategy: Strategy, saved: dict[str, Any]) -> bool:
+    """Whether this is the strategy that was saved. Format 1 recorded no class, so there any class will do."""
+    ours = describe_strategy(strategy)
+    own, theirs = ours["class"], saved.get("class", ours["class"])
+    if own and theirs and "__main__" in (own[0], theirs[0]):  # one program runs the file that the other imports
+        own, theirs = own[1], theirs[1]
+    return (ours["name"], ours["options"], own) == (saved["name"], saved["options"], theirs)
+
+
+def in_words(saved: dict[str, Any]) -> str:
+    """A described strategy, for an error message."""
+    own_class = f" of class {'.'.join(saved['class'])}" if saved.get("class") else ""
+    return f"strategy {saved['name']!r}{own_class} with options {saved['options']}"
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else getattr(value, "__qualname__", repr(value))
+
+
+def _close(name: str, ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if name.endswith("/density") and len(ours) == len(theirs):
+        ours, theirs = np.broadcast_arrays(ours, theirs)
+        inside = np.isfinite(ours) & np.isfinite(theirs)  # outside its support, a density's formula gives any number
+        ours, theirs = ours[inside], theirs[inside]
+    if ours.shape == theirs.shape and ours.dtype.kind == theirs.dtype.kind == "f":
+        return np.allclose(ours, theirs, rtol=_TOLERANCE, atol=0, equal_nan=True)
+    return np.array_equal(ours, theirs)
+
+
+def _known(space: MDPSpec) -> dict[str, Any]:
+    return {
+        "number of states or actions": np.array(space.shape),
+        "possible transitions": np.where(space.support.mask, space.support.successors, -1).astype(np.int32),
+        "start distribution": space.initial,
+        "allowed actions": space.allowed,
+        "terminal states": space.terminal,
+    }

@@ -1,0 +1,252 @@
+"""The live runner as users call it: checked, thread-safe, and able to save itself."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from collections import OrderedDict
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from ...inference.prior import CompiledPrior, compile_prior, compile_traced
+from ...ppl.tracing import PriorFunction, TracedPrior, trace
+from ...runtime.arrays import with_float64
+from ...runtime.checks import first_true_index, whole_number
+from ...runtime.streams import Stream
+from ...spec.experience import Experience
+from ...spec.mdp_spec import MDPSpec
+from ...spec.steps import Steps, checked_flags, checked_indices, validate
+from ...storage.archive import Archive, Arrays, under
+from ...team.config import TeamConfig
+from ...team.planning import signed
+from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protocol
+from ...team.strategies import NAMED, strategy_of
+from ...team.strategies.base import Strategy
+from ..identity import describe_protocol, describe_strategy, difference, fingerprint, in_words, is_described
+from .packing import pack_team, unpack_team
+from .team import LiveTeam
+
+_REMEMBERED_REPORTS = 10_000  # or four for each agent, if that is more
+
+
+class Coordinator:
+    """Serves actions to live agents, and pools what they see. Any thread may call any method.
+
+    States and actions are indices. A call that raises changes nothing.
+
+    Args:
+        prior: a NumPyro function of no arguments that returns a `cp.MDP`.
+        protocol: `cp.Episodic(horizon=H)` or `cp.Continuing()`.
+        agents: the team size.
+        seed: the same seed and the same calls give the same actions.
+        strategy: a name or a `cp.Strategy`.
+        experience: what is known already, such as a log from `cp.read_log`.
+        inference: `"nuts"` samples even the conjugate sites with NUTS.
+    """
+
+    def __init__(
+        self,
+        prior: PriorFunction,
+        protocol: TeamProtocol,
+        agents: int = 1,
+        seed: int = 0,
+        *,
+        strategy: str | Strategy = "thompson",
+        experience: Experience | None = None,
+        inference: str = "auto",
+    ) -> None:
+        protocol, strategy = checked_protocol(protocol), strategy_of(strategy)
+        agents, seed = whole_number("agents", agents), whole_number("seed", seed, 0)
+        self._start(compile_prior(prior, inference), protocol, agents, seed, strategy, experience)
+
+    def _start(
+        self,
+        prior: CompiledPrior,
+        protocol: TeamProtocol,
+        agents: int,
+        seed: int,
+        strategy: Strategy,
+        experience: Experience | None = None,
+    ) -> None:
+        self.protocol, self.strategy, self.agents, self.seed = protocol, strategy, agents, seed
+        self.prior, self._team = prior, self._new_team(prior, experience)
+        self._everyone = np.arange(agents)
+        self._reports: OrderedDict[int, None] = OrderedDict()  # digests of the latest report ids
+        self._fingerprint: Arrays | None = None
+        self._lock, self._saving = threading.Lock(), threading.Lock()
+
+    @with_float64
+    def _new_team(self, prior: CompiledPrior, experience: Experience | None) -> LiveTeam:
+        prior.require_learnable()
+        experience = Experience.empty(prior.space) if experience is None else prior.accept(experience)
+        key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
+        config = signed(TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents))
+        return LiveTeam(config, experience, self.seed)
+
+    @property
+    def space(self) -> MDPSpec:
+        return self.prior.space
+
+    def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
+        """The next action of each of these agents, by default all of them in order. It counts as a step of theirs."""
+        where = checked_indices("states", states, self.space.shape[0])
+        who = self._who(agents, len(where))
+        if agents is not None and len(who) > 1 and (twice := first_true_index(np.diff(ordered := np.sort(who)) == 0)):
+            raise ValueError(f"agent {ordered[twice]} is listed twice, but takes one action at a time")
+        if not len(who):
+            return who
+        with self._lock:
+            actions = self._team.act(who, where)
+        return actions if np.ndim(states) else actions[0]
+
+    def observe(
+        self,
+        states: Any,
+        actions: Any,
+        rewards: Any,
+        next_states: Any,
+        *,
+        agents: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        report_id: str | int | None = None,
+    ) -> None:
+        """Pool any number of steps, in any order and however late.
+
+        Args:
+            agents: whose steps they are. That matters only where an episode ends early. By default all, in order.
+            terminated: the step led to a terminal state. If the prior does not mark its next state as one, the
+                step counts as leading to the only terminal state that it can reach.
+            truncated: the episode was cut off after the step, which is learnt as it stands.
+            report_id: a report that repeats the id of a recent one is a retry, and is not counted again.
+        """
+        space = self.space
+        given = Steps.of(space.shape, states, actions, rewards, next_states, terminated)
+        steps, _ = validate(given, space, "the steps hold", self.prior.domain, self.protocol.is_continuing)
+        count, ended = len(given.states), space.terminal[given.next_states]
+        if given.terminated is not None:
+            ended |= given.terminated
+        if truncated is not None:
+            ended |= checked_flags("truncated", truncated, count)
+        anonymous = agents is None and count != self.agents and truncated is None
+        who = None if anonymous else self._who(agents, count, repeat=True)
+        receipt = None if report_id is None else _digest(report_id)
+
+        with self._lock:
+            if receipt in self._reports:
+                return
+            self._team.observe(steps, count)
+            if who is not None and np.count_nonzero(ended):
+                # A late report, from a state that the agent has left, must not end the episode after its own.
+                self._team.ended[who[ended & (self._team.last_state[who] == given.states)]] = True
+            if receipt is not None:
+                self._reports[receipt] = None
+                if len(self._reports) > max(_REMEMBERED_REPORTS, 4 * self.agents):
+                    self._reports.popitem(last=False)
+
+    def reset(self, agents: Any = None) -> None:
+        """End these agents' episodes, by default everyone's: the next action of each starts a new one."""
+        who = self._everyone if agents is None else checked_indices("agents", agents, self.agents)
+        with self._lock:
+            self._team.ended[who] = True
+
+    @property
+    def experience(self) -> Experience:
+        """A copy of all that has been reported."""
+        with self._lock:
+            total = self._team.buffer.total()
+        return jax.tree.map(lambda part: part if part is total.space else np.array(part), total, is_leaf=_is_space)
+
+    @property
+    def epochs(self) -> int:
+        """How many times the team has replanned."""
+        return int(self._team.clock.epoch)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "protocol": describe_protocol(self.protocol),
+            "strategy": describe_strategy(self.strategy),
+            "agents": self.agents,
+            "seed": self.seed,
+            "inference": "auto" if self.prior.forms else "nuts",
+        }
+
+    def change_prior(self, prior: PriorFunction) -> None:
+        """Go on under a prior with the same states and actions, as `train` does. Episodes under way carry on."""
+        compiled = compile_traced(trace(prior), self.prior.forms)
+        with self._saving, self._lock:
+            team = self._new_team(compiled, self._team.buffer.total())
+            team.take_over_from(self._team)
+            self.prior, self._team, self._fingerprint = compiled, team, None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint. It replaces an earlier one all at once, and agents carry on while it is written."""
+        with self._saving:  # or an older state could land on top of a newer one
+            arrays, self._fingerprint = self._pack(), self._fingerprint or fingerprint(self.prior)
+            arrays |= {f"prior/{name}": array for name, array in self._fingerprint.items()}
+            Archive("coordinator", self.settings | {"exact": self.prior.forms}, arrays).write(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], prior: PriorFunction, *, strategy: Strategy | None = None) -> Self:
+        """Carry on exactly where `save` left off. Give `strategy` only if it was one of your own."""
+        return cls.restore(path, trace(prior), None if strategy is None else strategy_of(strategy))
+
+    @classmethod
+    def restore(cls, path: str | os.PathLike[str], prior: TracedPrior, strategy: Strategy | None) -> Self:
+        """`load`, for a prior that has been traced already."""
+        _, settings, arrays = Archive.read(path, "coordinator")
+        protocol = {"Episodic": Episodic, "Continuing": Continuing}[settings["protocol"]["name"]]
+        described = settings["strategy"]
+        if strategy is None and described["name"] in NAMED:
+            options = {name: tuple(x) if isinstance(x, list) else x for name, x in described["options"].items()}
+            with contextlib.suppress(TypeError):
+                strategy = NAMED[described["name"]](**options)
+        if strategy is None or not is_described(strategy, described):
+            raise ValueError(f"{path} was saved with {in_words(described)}: give that as strategy=")
+        compiled = compile_traced(prior, settings["exact"])
+        if part := difference(fingerprint(compiled), under(arrays, "prior")):
+            raise ValueError(f"{path} was saved with a different prior: the two differ in their {part}")
+        self, setup = object.__new__(cls), (protocol(**settings["protocol"]["options"]), settings["agents"])
+        self.__setstate__(((compiled, *setup, settings["seed"], strategy), arrays))
+        return self
+
+    def __getstate__(self) -> Any:
+        return (self.prior, self.protocol, self.agents, self.seed, self.strategy), self._pack()
+
+    def __setstate__(self, state: Any) -> None:
+        arguments, arrays = state
+        self._start(*arguments)
+        unpack_team(arrays, self._team)
+        self._reports = OrderedDict.fromkeys(arrays["reports"].tolist())
+
+    def __repr__(self) -> str:
+        steps = self._team.buffer.visits.sum()
+        return f"Coordinator({self.protocol}, {self.strategy}, agents={self.agents}, transitions={steps})"
+
+    def _pack(self) -> Arrays:
+        with self._lock:
+            return pack_team(self._team) | {"reports": np.fromiter(self._reports, np.int64)}
+
+    def _who(self, agents: Any, count: int, *, repeat: bool = False) -> np.ndarray:
+        """One agent for each of `count` entries. With `repeat`, a single number stands for them all."""
+        who = self._everyone if agents is None else checked_indices("agents", agents, self.agents)
+        if len(who) == count:
+            return who
+        if agents is None:
+            raise ValueError(f"got {count} states for a team of {self.agents}: say whose they are with agents=")
+        if repeat and not np.ndim(agents):
+            return who.repeat(count)
+        raise ValueError(f"got {count} states for {len(who)} agents")
+
+
+def _is_space(node: object) -> bool:
+    return isinstance(node, MDPSpec)
+
+
+def _digest(report_id: str | int) -> int:
+    if not isinstance(report_id, str | int | np.integer):
+        raise TypeError(f"report_id must be a string or a whole number, not {report_id!r}")
+    return int.from_bytes(hashlib.blake2b(str(report_id).encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,156 @@
+"""A team whose agents keep their own pace: where each one is, and when it needs a new plan.
+
+An epoch ends when the clock says so, or when an agent that has planned in it starts another episode. So no agent
+plans twice in one epoch, and each gets the draw that the compiled runner would give it. An agent plans only when it
+asks for an action, so nobody waits for one that is slow or gone.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...runtime.arrays import Array, to_host, wide_jit, with_float64
+from ...runtime.limits import cores, require_memory
+from ...runtime.streams import Stream
+from ...spec.experience import Experience
+from ...spec.statistics import Statistics
+from ...spec.steps import Steps
+from ...team.batches import plan_in_batches
+from ...team.clock import Clock
+from ...team.config import TeamConfig
+from ...team.planning import Plans, Requests, draw_positions, memory_shapes, plan_agents, require_solved
+from .buffer import StepBuffer
+
+_BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in
+
+
+class LiveTeam:
+    """All of its state is on the host, in NumPy arrays."""
+
+    @with_float64
+    def __init__(self, config: TeamConfig, experience: Experience, seed: int) -> None:
+        agents, planners, model = int(config.agents), int(config.planners), config.model
+        self.config, self.seed = jax.device_put(config), seed
+        self.buffer = StepBuffer(experience if model.keeps_raw_rewards else experience.without_raw_rewards())
+        self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
+        self.planned_on = model.trimmed(experience)  # the data from which plans are now drawn
+        self.sampler_state, self.refits = None, 0
+        self.unused_draws = np.zeros((0, model.dimension))  # positions for those data that no agent has had yet
+
+        memory = memory_shapes(config)
+        kept = (None, None) if memory is None else (memory, _without_raw_rewards(self.planned_on))
+        kept_bytes = planners * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
+        require_memory(
+            2.0 * (agents * (config.protocol.stages * model.space.shape[0] + 32) + kept_bytes),
+            f"a team of {agents:,} agents",
+            "use fewer agents, shorten the horizon, or declare a support",
+        )
+        # For each planner: what it remembers, and the data at its last plan.
+        self.memories, self.earlier = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), kept)
+        # For each agent. If one plans for all, a further, last row holds the latest policy for the others to copy.
+        self.policies = config.no_policies(agents + config.strategy.shared)
+        self.planned = np.zeros(agents, np.int64)  # the epoch of its policy; 0 before its first
+        self.stage = np.zeros(agents, np.int64)  # the actions that it has taken in this episode
+        self.last_state = np.zeros(agents, np.int64)  # in which it acted
+        self.ended = np.zeros(agents, bool)  # its episode is over early
+
+    def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
+        starts = self._starts_episode(agents, states)
+        if self.clock.due or np.count_nonzero(self._needs_plan(self.clock, agents, starts)):
+            self._plan(agents, starts)
+        stage = self.stage[agents]
+        if not self.config.protocol.is_continuing:
+            self.stage[agents], self.last_state[agents] = stage + 1, states
+        return self.policies[agents, stage, states].astype(np.int64)
+
+    def observe(self, steps: Steps, reported: int) -> None:
+        """Pool valid steps, which came in a report of this many with the idle ones."""
+        self.buffer.add(steps)
+        self.reported += reported
+        time = self.reported // len(self.stage)  # one step from each agent makes a joint step
+        self.clock = self.clock.after_visits(self.buffer.visits, steps.states, steps.actions).at(time)
+
+    def take_over_from(self, other: "LiveTeam") -> None:
+        """Carry on from where a team with another prior is. Each agent takes a fresh draw at its next action."""
+        self.clock = other.clock._replace(due=np.True_, renewed=other.clock.epoch + 1)
+        self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
+        self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
+
+    def _starts_episode(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
+        is_new = self.planned[agents] == 0
+        if self.config.protocol.is_continuing:
+            return is_new
+        sits_out = self.buffer.settled.space.terminal[states]  # it may wait there until the horizon
+        return is_new | (self.stage[agents] == self.config.protocol.stages) | (self.ended[agents] & ~sits_out)
+
+    def _needs_plan(self, clock: Clock, agents: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        if self.config.plans_last_an_episode:
+            return clock.needs_fresh_draw(starts, self.planned[agents])
+        return starts | (self.planned[agents] < clock.epoch)
+
+    @with_float64
+    def _plan(self, agents: np.ndarray, starts: np.ndarray) -> None:
+        """Give a policy to those of these agents that need one. If that fails, all stays as it was."""
+        config, shared = self.config, self.config.strategy.shared
+        clock = self.clock.ending_if((self.planned[agents[starts]] == self.clock.epoch).any())
+        new_epoch, data, draws = clock.due, self.planned_on, self.unused_draws
+
+        # Each epoch has the latest data. So does an agent that starts an episode with a plan of its own.
+        if new_epoch or (starts.any() and not shared and not config.protocol.is_continuing):
+            latest = self.buffer.settle()
+            if new_epoch or (latest.visits != data.visits).any():
+                data, draws = config.model.trimmed(latest), draws[:0]
+        if new_epoch:
+            clock = to_host(clock.begin_epoch(config, data.visits))
+
+        needed = self._needs_plan(clock, agents, starts)
+        agents, starts = agents[needed], starts[needed]
+        if not shared:
+            fresh = clock.needs_fresh_draw(starts, self.planned[agents])
+            self.policies[agents] = self._new_policies(data, draws, clock, agents, fresh)
+        else:
+            if new_epoch:
+                starting = starts.any() and not config.protocol.is_continuing
+                fresh = clock.needs_fresh_draw(np.array([starting]), clock.epoch - 1)
+                self.policies[-1:] = self._new_policies(data, draws, clock, np.zeros(1, np.int64), fresh)
+            self.policies[agents] = self.policies[-1]
+        self.clock, self.planned_on, self.planned[agents] = clock, data, clock.epoch
+        self.stage[agents[starts]], self.ended[agents[starts]] = 0, False
+
+    def _new_policies(self, data: Statistics, draws: Array, clock: Clock, planners: Array, fresh: Array) -> Array:
+        """Policies for these planners. Only once all are made does it store their memories, and use up their draws."""
+        config, count, sampler_state, refits = self.config, len(planners), self.sampler_state, self.refits
+        if len(draws) < count:
+            rng = Stream.REFIT.generator(self.seed, 0, refits)
+            sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, count, rng, clock.time)
+            refits += 1
+
+        def plan(rows: np.ndarray, size: int) -> Any:
+            memories, earlier = jax.tree.map(lambda x: x[planners[rows]], (self.memories, self.earlier))
+            requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier)
+            return _plan_batch(config, data, clock.epoch, requests, size)
+
+        capacity = config.width if self.earlier else max(config.width, _BATCH)
+        plans = plan_in_batches(config, plan, count, capacity, cores())
+        require_solved(plans.failed.any(), clock.epoch)
+
+        if self.earlier:
+            stored, new = (self.memories, self.earlier), (plans.memories, _without_raw_rewards(data))
+            for table, rows in zip(jax.tree.leaves(stored), jax.tree.leaves(new), strict=True):
+                table[planners] = rows
+        self.sampler_state, self.unused_draws, self.refits = sampler_state, draws[count:], refits
+        return plans.policies
+
+
+def _without_raw_rewards(statistics: Statistics) -> Statistics:
+    return replace(statistics, raw_rewards=None)
+
+
+@wide_jit
+def _plan_batch(config: TeamConfig, statistics: Statistics, epoch: Array, requests: Requests, count: Array) -> Plans:
+    size = len(requests.agents)
+    plans = plan_agents(config, statistics, epoch, requests, count, jnp.zeros_like(config.no_policies(size)))
+    return plans._replace(failed=jnp.full(size, plans.failed))

@@ -1,0 +1,153 @@
+"""The work done on a study, kept in a folder so that an interrupted call can carry on.
+
+`study.npz` says whose work it is. Each `finished-*.npz` holds some outcomes, and each `paused-*.npz` one task that
+is under way.
+"""
+
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Self
+
+from ...inference.prior import CompiledPrior, compile_traced
+from ...storage.archive import Archive, nested, under
+from ..compiled.truth import draw_from
+from ..identity import (
+    describe_protocol,
+    describe_strategy,
+    difference,
+    fingerprint,
+    in_words,
+    is_described,
+    mdp_fingerprint,
+)
+from .packing import pack_history, pack_paused, pack_totals, unpack_history, unpack_paused, unpack_totals
+from .study import Outcome, Paused, Study, Task
+
+_BATCH_SECONDS = 2.0  # tasks that finish within this time share a file, since one may take only a millisecond
+_REMEDY = "use another folder, or delete this one"
+
+
+def as_begun(prior: CompiledPrior, folder: Path | None) -> CompiledPrior:
+    """The prior with the routes by which the work in this folder was begun, since later releases add exact forms."""
+    if folder and prior.forms and _has_work(folder):
+        forms = Archive.read(folder / "study.npz", "study").settings["exact"]
+        if forms and tuple(forms) != prior.forms:
+            return compile_traced(prior.traced, forms)
+    return prior
+
+
+class Journal:
+    """Use it as a context manager, which writes what is still in hand. Without a folder it only collects."""
+
+    def __init__(self, study: Study, folder: Path | None) -> None:
+        self.study, self.folder = study, folder
+        self.outcomes: dict[Task, Outcome] = {}
+        self._paused: dict[Task, int] = {}  # the steps played, by tasks that an earlier call left under way
+        self._unwritten: list[Task] = []
+        self._lock, self._written, self._closed = threading.Lock(), time.monotonic(), False
+        if folder:
+            self._open(folder)
+
+    @property
+    def remaining(self) -> list[Task]:
+        return [task for task in self.study.tasks if task not in self.outcomes]
+
+    def steps_played(self, task: Task) -> int:
+        return self.study.steps if task in self.outcomes else self._paused.get(task, 0)
+
+    def paused(self, task: Task) -> Paused | None:
+        """Where an earlier call left this task."""
+        if not self._paused.get(task):
+            return None
+        return unpack_paused(Archive.read(self._paused_file(task), "paused run").arrays, self.study.begin(task)[0])
+
+    def keep(self, task: Task, result: Outcome | Paused) -> None:
+        """Any thread may call this."""
+        if self.folder and isinstance(result, Paused):
+            arrays = pack_paused(result, self.study.prior.model)
+            Archive("paused run", {"task": task, "step": result.step}, arrays).write(self._paused_file(task))
+        with self._lock:
+            if isinstance(result, Outcome):
+                self.outcomes[task] = result
+                self._unwritten.append(task)
+            if self._closed or time.monotonic() > self._written + _BATCH_SECONDS:
+                self._write()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True  # a thread that was not waited for may still bring an outcome
+            self._write()
+
+    def _write(self) -> None:
+        if self.folder and self._unwritten:
+            outcomes = [self.outcomes[task] for task in self._unwritten]
+            histories = {str(i): pack_history(each.health, each.snapshots) for i, each in enumerate(outcomes)}
+            arrays = nested(records=[pack_totals(outcome.records) for outcome in outcomes], history=histories)
+            file = self.folder / f"finished-{uuid.uuid4().hex}.npz"
+            Archive("set of runs", {"tasks": self._unwritten}, arrays).write(file)
+            for task in self._unwritten:
+                self._paused_file(task).unlink(missing_ok=True)
+        self._unwritten, self._written = [], time.monotonic()
+
+    def _open(self, folder: Path) -> None:
+        study = self.study
+        settings = {
+            "protocol": describe_protocol(study.protocol),
+            "env": "fixed" if study.env else "drawn from the prior",
+            **{name: getattr(study, name) for name in ("agents", "steps", "replications", "seed", "checkpoints")},
+        }
+        prints = {"prior": fingerprint(study.prior), "env": mdp_fingerprint(study.env) if study.env else {}}
+        strategies = list(study.strategies.values())
+        if not _has_work(folder):
+            settings |= {"strategy": list(map(describe_strategy, strategies)), "exact": study.prior.forms}
+            Archive("study", settings, nested(**prints)).write(folder / "study.npz")
+            return
+
+        saved = Archive.read(folder / "study.npz", "study")
+        for name, value in settings.items():
+            if (theirs := saved.settings[name]) != value:
+                raise ValueError(f"{folder} holds work with {name} {theirs}, not {value}: {_REMEDY}")
+        described = saved.settings["strategy"]
+        if len(described) != len(strategies) or not all(map(is_described, strategies, described)):
+            raise ValueError(f"{folder} holds work with {' and '.join(map(in_words, described))}: {_REMEDY}")
+        for name, ours in prints.items():
+            if part := difference(ours, under(saved.arrays, name)):
+                raise ValueError(
+                    f"{folder} holds work with a different {name} (they differ in their {part}): {_REMEDY}"
+                )
+        for file in folder.glob("finished-*.npz"):
+            self._read_outcomes(_read(file, "set of runs"))
+        for file in folder.glob("paused-*.npz"):
+            about = _read(file, "paused run").settings
+            self._paused[Task(*about["task"])] = about["step"]
+
+    def _read_outcomes(self, saved: Archive) -> None:
+        study = self.study
+        for i, labels in enumerate(saved.settings["tasks"]):
+            task, records = Task(*labels), unpack_totals(saved.arrays["records"][i])
+            inspected = task.replication < study.inspected and not study.env
+            drawn = draw_from(study.prior, study.seed, task.replication) if inspected else None
+            capacity = max(study.agents) * study.steps
+            history = unpack_history(under(saved.arrays, f"history/{i}"), study.prior.model, capacity)
+            self.outcomes[task] = Outcome(records, *history, drawn)
+
+    def _paused_file(self, task: Task) -> Path:
+        assert self.folder is not None
+        strategy = list(self.study.strategies).index(task.strategy)
+        return self.folder / f"paused-{strategy}-{task.agents}-{task.replication}.npz"
+
+
+def _has_work(folder: Path) -> bool:
+    return any(folder.glob("finished-*.npz")) or any(folder.glob("paused-*.npz"))
+
+
+def _read(file: Path, kind: str) -> Archive:
+    try:
+        return Archive.read(file, kind)
+    except ValueError as error:
+        raise ValueError(f"{error}. If you delete that file, its runs are played again") from None

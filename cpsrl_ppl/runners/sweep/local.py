@@ -1,0 +1,52 @@
+"""Playing a study on this machine: a run on each core, and the idle cores shared among the last few runs."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+
+from ...runtime.limits import cores
+from .journal import Journal
+from .study import Outcome, Paused, Study, Task
+
+TIME_SLICE = 30.0  # the seconds that a task plays between saves
+
+
+def play_slice(
+    study: Study, task: Task, paused: Paused | None, seconds: float, on_progress: Callable[[int], int]
+) -> Outcome | Paused:
+    end = time.monotonic() + seconds
+    return study.play(task, paused, lambda steps: on_progress(steps) * (time.monotonic() < end))
+
+
+def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
+    """`report` hears of each task's steps as they are played. An error or Ctrl-C pauses every task."""
+    stop = threading.Event()
+
+    def play(task: Task) -> None:
+        def on_progress(steps: int) -> int:
+            report(task, steps)
+            return 0 if stop.is_set() else math.ceil(cores() / (study.runs - len(journal.outcomes)))
+
+        try:
+            result: Outcome | Paused | None = journal.paused(task)
+            while not (isinstance(result, Outcome) or stop.is_set()):
+                result = play_slice(study, task, result, TIME_SLICE, on_progress)
+                journal.keep(task, result)
+        except BaseException:
+            stop.set()  # before this thread takes up another task
+            raise
+
+    pool, futures = ThreadPoolExecutor(cores()), []
+    try:
+        for task in journal.remaining:
+            futures.append(pool.submit(play, task))
+        for future in as_completed(futures):
+            future.result()
+    finally:
+        stop.set()
+        # We wait for the futures and not for the threads. If a second Ctrl-C interrupted `Thread.join`, Python would
+        # take that thread for finished, and exit before it had saved its work.
+        pool.shutdown(wait=False, cancel_futures=True)
+        wait([future for future in futures if not future.cancelled()])

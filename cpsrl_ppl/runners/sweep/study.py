@@ -1,0 +1,225 @@
+"""What `simulate` was asked for, checked, and how to play any one of its runs."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ...inference.prior import CompiledPrior
+from ...runtime.arrays import to_host, with_float64
+from ...runtime.checks import whole_number
+from ...runtime.limits import cores, require_memory
+from ...runtime.streams import Stream
+from ...sampling.base import Health
+from ...spec.domain import ANY_REWARD
+from ...spec.mdp import MDP
+from ...spec.statistics import Statistics
+from ...team.config import TeamConfig
+from ...team.planning import memory_shapes, signed
+from ...team.protocols import Episodic, TeamProtocol
+from ...team.strategies.base import Strategy
+from ..compiled.environment import SimulatedEnv
+from ..compiled.loop import RegretTotals, State
+from ..compiled.simulation import MOST_RECORDS, Simulation, Sweep
+from ..compiled.truth import Drawn, draw_from, to_prior_layout
+
+MOST_STEPS = 2**32 - 1  # a step's key is derived from 32 bits
+_CHECKPOINTS = 5
+_INSPECTED = 8
+_SNAPSHOT_BYTES = 2**28
+
+
+class Task(NamedTuple):
+    strategy: str
+    agents: int
+    replication: int
+
+
+class Snapshot(NamedTuple):
+    step: int
+    statistics: Statistics
+    positions: np.ndarray | None  # the sampler's draws for the epoch that held this step; agent i had row i
+
+
+class Outcome(NamedTuple):
+    records: RegretTotals
+    health: list[tuple[int, Health]]
+    snapshots: list[Snapshot]
+    drawn: Drawn | None  # the true MDP, if it came from the prior and there are snapshots
+
+
+class Paused(NamedTuple):
+    """A task that is under way, as host arrays."""
+
+    state: State
+    sampler_state: Any
+    positions: np.ndarray | None
+    health: list[tuple[int, Health]]
+    snapshots: list[Snapshot]
+
+    @property
+    def step(self) -> int:
+        return int(self.state.clock.time)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    prior: CompiledPrior
+    protocol: TeamProtocol
+    env: MDP | None  # in the prior's layout
+    strategies: dict[str, Strategy]
+    agents: list[int]
+    steps: int
+    replications: int
+    seed: int
+    checkpoints: list[int]  # the steps at which the first `inspected` replications take snapshots
+    inspected: int
+
+    @classmethod
+    def of(
+        cls,
+        prior: CompiledPrior,
+        protocol: TeamProtocol,
+        env: MDP | None,
+        strategies: list[Strategy],
+        agents: list[int],
+        steps: int,
+        replications: int,
+        seed: int,
+        checkpoints: list[int],
+    ) -> Self:
+        """From a user's strategies and MDP. It is refused if it would not fit in memory."""
+        prepared = {each.label: each.prepared(prior) for each in strategies}
+        truth = None if env is None else to_prior_layout(prior, env, protocol)
+        inspected = _inspected_count(prior, len(checkpoints) * len(agents) * len(prepared), max(agents) * steps)
+        study = cls(prior, protocol, truth, prepared, agents, steps, replications, seed, checkpoints, inspected)
+        study._check_memory()
+        return study
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what its properties have cached."""
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+    @functools.cached_property
+    def times(self) -> np.ndarray:
+        """The recorded steps: every episode's or step's end, or evenly spaced ones that include the first and last."""
+        unit = self.protocol.stages
+        count = self.steps // unit
+        spaced = np.linspace(0, count, min(count + 1, MOST_RECORDS)).round().astype(np.int64)
+        return unit * np.unique(np.maximum(spaced, 1)) if count > MOST_RECORDS else unit * np.arange(1, count + 1)
+
+    @property
+    def runs(self) -> int:
+        return len(self.strategies) * len(self.agents) * self.replications
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Largest teams first, so that the cores finish together."""
+        sizes = sorted(self.agents, reverse=True)
+        return [Task(name, n, r) for name in self.strategies for n in sizes for r in range(self.replications)]
+
+    @with_float64
+    def begin(self, task: Task) -> tuple[Simulation, Drawn | None]:
+        drawn = None if self.env else draw_from(self.prior, self.seed, task.replication)
+        env, (config, sweep) = self._solve(drawn.mdp) if drawn else self._fixed_env, self._teams[task.strategy]
+        model, key = self.prior.model_within(self.truth(drawn)), Stream.PLANS.key(self.seed, task.replication)
+        config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), key=key))
+        return Simulation.start(config, env, self.seed, task.replication, self.times, sweep), drawn
+
+    def truth(self, drawn: Drawn | None) -> MDP:
+        """The true MDP of a task."""
+        truth = drawn.mdp if drawn else self.env
+        assert truth is not None
+        return truth
+
+    @with_float64
+    def play(self, task: Task, paused: Paused | None, on_progress: Callable[[int], int]) -> Outcome | Paused:
+        """Start a task or carry it on.
+
+        `on_progress` is told each stretch's steps, and answers on how many cores to play the next. 0 pauses the task.
+        """
+        simulation, drawn = self.begin(task)
+        inspected, snapshots, granted = task.replication < self.inspected, [], max(on_progress(0), 1)
+        if paused:
+            simulation.state, simulation.sampler_state, simulation.positions, health, taken = paused
+            simulation.health, snapshots = list(health), list(taken)
+        for stop in sorted({*(self.checkpoints if inspected else ()), self.steps})[len(snapshots) :]:
+            while (time := simulation.time) < stop:
+                if not granted:
+                    state = to_host(simulation.state)
+                    return Paused(state, simulation.sampler_state, simulation.positions, simulation.health, snapshots)
+                simulation.advance(stop, granted)
+                granted = on_progress(simulation.time - time)
+            if inspected and stop in self.checkpoints:
+                statistics = jax.tree.map(np.array, simulation.state.statistics)
+                snapshots.append(Snapshot(stop, statistics, simulation.positions))
+        return Outcome(simulation.records, simulation.health, snapshots, drawn if inspected else None)
+
+    @with_float64
+    def _check_memory(self) -> None:
+        model, max_agents = self.prior.model, max(self.agents)
+        (S, A), cells = model.space.shape, model.space.support.mask.size
+        memories = jax.tree.leaves([sweep.memory for _, sweep in self._teams.values()])
+        per_agent: float = self.protocol.stages * S * np.min_scalar_type(A).itemsize + 16 * model.dimension + 8
+        per_agent += sum(x.size * x.dtype.itemsize for x in memories) / len(self.strategies)
+        raw_rewards = 150.0 * self.steps if model.keeps_raw_rewards else 0
+        one_run = max_agents * (2.5 * per_agent + raw_rewards) + 120.0 * cells + 16.0 * self.protocol.stages * S * A
+        require_memory(
+            one_run * min(self.runs, cores())
+            + self.runs * (100.0 * min(self.steps // self.protocol.stages, MOST_RECORDS) + 2000),
+            f"a run of {max_agents:,} agents and {self.replications:,} replications",
+            "use fewer agents or replications, shorten the horizon, or declare a support",
+        )
+
+    @functools.cached_property
+    def _teams(self) -> dict[str, tuple[TeamConfig, Sweep]]:
+        """For each strategy, what its tasks have in common."""
+        teams, max_agents, key = {}, max(self.agents), Stream.PLANS.key(self.seed, 0)
+        for label, strategy in self.strategies.items():
+            config = signed(TeamConfig.of(self.prior.model, max_agents, key, self.protocol, strategy, max_agents))
+            teams[label] = config, Sweep(self.runs, max_agents, memory_shapes(config))
+        return teams
+
+    def _solve(self, mdp: MDP) -> SimulatedEnv:
+        return SimulatedEnv.of(mdp, self.protocol, self.steps, self.prior.space.terminal)
+
+    @functools.cached_property
+    def _fixed_env(self) -> SimulatedEnv:
+        env, domain = self._solve(self.truth(None)), self.prior.domain
+        may_stray = isinstance(env.mdp.reward_model, Distribution) and domain is not ANY_REWARD
+        return replace(env, domain=domain) if may_stray else env
+
+
+def total_steps(protocol: TeamProtocol, episodes: int | None, steps: int | None) -> int:
+    if isinstance(protocol, Episodic) and episodes is not None and steps is None:
+        steps = whole_number("episodes", episodes) * protocol.horizon
+    elif steps is None or episodes is not None:
+        needs = "either episodes= or steps=" if isinstance(protocol, Episodic) else "steps=, and has no episodes"
+        raise ValueError(f"the {type(protocol).__name__.lower()} protocol needs {needs}")
+    if whole_number("steps", steps) % protocol.stages:
+        raise ValueError(f"steps must be a multiple of the horizon, {protocol.stages}, not {steps}")
+    if steps > MOST_STEPS:
+        raise ValueError(f"a run can last at most {MOST_STEPS:,} steps, not {steps:,}")
+    return int(steps)
+
+
+def checkpoint_steps(protocol: TeamProtocol, steps: int, chosen: Iterable[int] | None) -> list[int]:
+    """The chosen steps, or by default a few that are evenly spaced in log time and end episodes."""
+    if chosen is None:
+        unit = protocol.stages
+        return sorted({unit * round(x) for x in np.geomspace(1, steps // unit, _CHECKPOINTS)})
+    result = sorted({whole_number("a checkpoint", step) for step in chosen})
+    if result and result[-1] > steps:
+        raise ValueError(f"checkpoints count steps, and the run ends at step {steps}, before {result[-1]}")
+    return result
+
+
+def _inspected_count(prior: CompiledPrior, snapshots: int, kept_rewards: int) -> int:
+    """How many replications can take `snapshots` snapshots each within the memory set aside for them."""
+    size = 8 * math.prod(prior.space.support.shape) + 48 * kept_rewards * prior.model.keeps_raw_rewards
+    return int(np.clip(_SNAPSHOT_BYTES // max(snapshots * size, 1), 1, _INSPECTED))

@@ -1,0 +1,66 @@
+"""Named streams of random numbers. All that the package draws for a `seed` comes from one of them.
+
+A stream's number leads its NumPy spawn key, so two streams never overlap. Each stream takes a fixed number of
+indices, of which at most one may exceed 32 bits, so different indices do not overlap either.
+"""
+
+import enum
+
+import jax
+import numpy as np
+
+from .arrays import Array
+
+
+@enum.unique
+class Stream(enum.IntEnum):
+    """The comments name each stream's indices. Saved work is carried on by these numbers, so they never change."""
+
+    TRUE_MDP = 0  # replication
+    PLANS = 1  # replication
+    ENVIRONMENT = 2  # replication
+    REFIT = 3  # replication, refit
+    FIT = 4
+    POSTERIOR_SITES = 5  # the seed given to `sample`
+    POSTERIOR_MDPS = 6  # the same
+    PRIOR_SITES = 7  # the seed given to `to_datatree`
+    PRIOR_MDPS = 8  # the same
+    REPLAYS = 9  # the same
+    OBSERVED_SUBSET = 10
+    POSTERIOR_SUMMARIES = 11
+    RUN_SUMMARIES = 12
+    CONTRACTION = 13  # team size, replication
+    CALIBRATION = 14  # replication
+    HOLDOUT = 15
+    GYMNASIUM = 16
+    PRIOR_PROBES = 17  # always with seed 0, like the next: draws that only show what a model can do
+    REWARD_PROBES = 18
+
+    def key(self, seed: int, *indices: int) -> Array:
+        """A JAX key."""
+        return key_from(self._sequence(seed, indices).generate_state(2))
+
+    def generator(self, seed: int, *indices: int) -> np.random.Generator:
+        if self is Stream.TRUE_MDP:
+            # Saved runs name their true MDPs by this derivation. It has no spawn key, which sets it apart.
+            return np.random.default_rng([seed, 0, *indices])
+        return np.random.default_rng(self._sequence(seed, indices))
+
+    def _sequence(self, seed: int, indices: tuple[int, ...]) -> np.random.SeedSequence:
+        return np.random.SeedSequence(seed, spawn_key=(self.value, *indices))
+
+
+def key_words(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """The raw data of keys of this shape, which is cheaper than keys to pass into compiled code."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def key_from(words: Array) -> Array:
+    """The keys with this raw data, whatever kind of key the user has made JAX's default."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def systematic_sample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Ascending indices in proportion to the weights, from evenly spaced points with one random offset."""
+    ends = np.cumsum(weights)
+    return np.searchsorted(ends, (1 - rng.random() + np.arange(count)) / count * ends[-1]).clip(max=len(ends) - 1)

@@ -1,0 +1,142 @@
+"""Sufficient statistics of steps. The host adds steps with `merge`, and compiled code with `record`."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..runtime.arrays import Array, pytree
+from .steps import Steps
+
+
+@pytree
+class Moments:
+    """For each pair `[S, A]`: how many values it has had, their mean, and their summed squared deviations from it."""
+
+    count: Array
+    mean: Array
+    sum_sq_dev: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> Self:
+        return cls(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape))
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
+        """The moments of values at flat pair indices."""
+        size = shape[0] * shape[1]
+        count = np.bincount(pairs, minlength=size)
+        mean = np.bincount(pairs, values, size) / np.maximum(count, 1)
+        offset = mean[pairs]
+        offset -= values
+        sum_sq_dev = np.bincount(pairs, np.square(offset, out=offset), size).astype(float)
+        return cls(count.reshape(shape), mean.reshape(shape), sum_sq_dev.reshape(shape))
+
+    @classmethod
+    def of_logs(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
+        """The moments of the logarithms of the positive values."""
+        positive = np.flatnonzero(values > 0)
+        logs = values[positive]
+        return cls.of(pairs[positive], np.log(logs, out=logs), shape)
+
+    def merge(self, other: Self) -> Self:
+        count = self.count + other.count
+        share, gap = other.count / np.maximum(count, 1), other.mean - self.mean
+        between = self.count * share * gap**2
+        return type(self)(count, self.mean + share * gap, self.sum_sq_dev + other.sum_sq_dev + between)
+
+    def record(self, pairs: tuple[Array, Array], values: Array, counted: Array) -> Self:
+        """Welford's update for a batch. It touches only these pairs, and stays accurate when the mean is huge."""
+        seen, old = self.count[pairs], self.mean[pairs]
+        count = self.count.at[pairs].add(counted.astype(self.count.dtype))
+        total = count[pairs]
+        mean = self.mean.at[pairs].add(jnp.where(counted, (values - old) / total, 0))
+        new = mean[pairs]
+        growth = (values - new) ** 2 + seen * (new - old) ** 2 / (total - seen)
+        return type(self)(count, mean, self.sum_sq_dev.at[pairs].add(jnp.where(counted, growth, 0)))
+
+
+@pytree
+class RawRewards:
+    """Single rewards, for distributions that have no sufficient statistics. Entries from `size` on are unused."""
+
+    pairs: Array  # state * A + action
+    values: Array
+    size: Array
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, values: np.ndarray) -> Self:
+        return cls(pairs.astype(np.int32), values, np.int64(len(values)))
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls.of(np.zeros(0), np.zeros(0))
+
+    @property
+    def used(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs and the values, on the host."""
+        return np.asarray(self.pairs)[: self.size], np.asarray(self.values)[: self.size]
+
+    def merge(self, other: Self) -> Self:
+        return self.of(*map(np.concatenate, zip(self.used, other.used, strict=True)))
+
+    def record(self, pairs: Array, values: Array, counted: Array) -> Self:
+        place = jnp.where(counted, self.size + jnp.cumsum(counted) - 1, len(self.values))
+        return type(self)(
+            self.pairs.at[place].set(pairs.astype(jnp.int32), mode="drop"),
+            self.values.at[place].set(values, mode="drop"),
+            self.size + counted.sum(),
+        )
+
+    def with_capacity(self, capacity: int) -> Self:
+        pairs, values = (np.pad(column, (0, capacity - self.size)) for column in self.used)
+        return type(self)(pairs, values, np.int64(self.size))
+
+
+@pytree
+class Statistics:
+    """What steps add up to. A statistic of the rewards is None where it is not kept."""
+
+    transition_counts: Array  # [S, A, K], in the layout of the support
+    visits: Array  # [S, A]
+    rewards: Moments | None
+    log_rewards: Moments | None  # of the positive rewards
+    raw_rewards: RawRewards | None
+
+    @property
+    def capacity(self) -> int:
+        """How many raw rewards fit in the arrays that hold them."""
+        return len(self.raw_rewards.values) if self.raw_rewards else 0
+
+    def cleared(self) -> Self:
+        """No steps, in arrays of the same shapes, for which nothing compiles again."""
+        return jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), self)
+
+    def record(self, steps: Steps, counted: Array) -> Self:
+        """In compiled code, add the `counted` ones of a batch of valid steps."""
+        pairs, one, rewards = (steps.states, steps.actions), counted.astype(self.visits.dtype), steps.rewards
+        moments, logs, raw = self.rewards, self.log_rewards, self.raw_rewards
+        return replace(
+            self,
+            transition_counts=self.transition_counts.at[*pairs, steps.slots].add(one),
+            visits=self.visits.at[pairs].add(one),
+            rewards=moments.record(pairs, rewards, counted) if moments else None,
+            log_rewards=logs.record(pairs, jnp.log(rewards), counted & (rewards > 0)) if logs else None,
+            raw_rewards=raw.record(steps.pairs(self.visits.shape[1]), rewards, counted) if raw else None,
+        )
+
+    def merge(self, steps: Steps) -> Self:
+        """On the host, add valid steps."""
+        shape, counts = self.visits.shape, np.array(self.transition_counts, order="C")
+        pairs, moments, logs, raw = steps.pairs(shape[1]), self.rewards, self.log_rewards, self.raw_rewards
+        np.add.at(counts.reshape(-1), pairs * counts.shape[-1] + steps.slots, 1)
+        return replace(
+            self,
+            transition_counts=counts,
+            visits=self.visits + np.bincount(pairs, minlength=self.visits.size).reshape(shape),
+            rewards=moments.merge(Moments.of(pairs, steps.rewards, shape)) if moments else None,
+            log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape)) if logs else None,
+            raw_rewards=raw.merge(RawRewards.of(pairs, steps.rewards)) if raw else None,
+        )

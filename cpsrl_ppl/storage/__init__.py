@@ -1,0 +1,1 @@
+"""Files: how they are written safely, the names in them, and how those of earlier formats are read."""

@@ -1,0 +1,40 @@
+"""Dividing a team's planning among cores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..runtime.arrays import joined
+from ..runtime.limits import memory
+from ..runtime.parallel import CELL_BYTES, on_cores
+from .config import TeamConfig
+
+LEAST_SHARE = 2**18  # in units of `plan_cost`: a few milliseconds, which is worth handing to another core
+
+
+def plan_cost(config: TeamConfig) -> int:
+    """Roughly, the work of one agent's plan, in cells of a dense row. A cell of a short row counts as four."""
+    S, A, K = config.model.space.support.shape
+    return 256 // config.width + S * A * (4 * config.short_rows if config.short_rows else K)
+
+
+def plan_in_batches(
+    config: TeamConfig, plan: Callable[[np.ndarray, int], Any], count: int, capacity: int, cores: int
+) -> Any:
+    """On the host, split `count` requests into batches, and plan them on as many of these cores as they are worth.
+
+    `plan(rows, size)` gets `capacity` row numbers, of which the first `size` matter. It gives arrays with a
+    row for each, which are joined.
+    """
+    affordable = memory() / (4 * CELL_BYTES * config.model.space.support.mask.size)
+    threads = max(int(min(count * plan_cost(config) // LEAST_SHARE, cores, affordable)), 1)
+    longest = min(-(-count // (threads * config.width)) * config.width, capacity)
+
+    def batch(first: int) -> Any:
+        size = min(longest, count - first)
+        made = plan(first + np.arange(capacity).clip(max=size - 1), size)
+        return jax.tree.map(lambda rows: np.asarray(rows)[:size], made)
+
+    return joined(on_cores(batch, range(0, count, longest), threads))

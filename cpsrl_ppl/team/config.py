@@ -1,0 +1,59 @@
+"""What stays fixed while a team plays."""
+
+from typing import Self
+
+import numpy as np
+
+from ..inference.model import Model
+from ..runtime.arrays import Array, pytree, static
+from ..runtime.parallel import block_width
+from .protocols import TeamProtocol
+from .schedules.base import grown
+from .strategies.base import Strategy
+
+
+@pytree
+class TeamConfig:
+    """The number of agents is traced, so one compilation serves a sweep."""
+
+    model: Model
+    agents: Array
+    key: Array  # of the team's draws
+    protocol: TeamProtocol = static()
+    strategy: Strategy = static()
+    width: int = static()  # how many agents plan at once
+    signature: str | None = static(default=None)  # what a user's strategy computes, so that an edit compiles again
+
+    @classmethod
+    def of(
+        cls, model: Model, agents: int, key: Array, protocol: TeamProtocol, strategy: Strategy, max_agents: int
+    ) -> Self:
+        """Teams of up to `max_agents` share compiled code."""
+        width = block_width(model.space.support.mask.size, 1 if strategy.shared else max_agents)
+        return cls(model, np.int64(agents), key, protocol, strategy, width)
+
+    @property
+    def planners(self) -> Array:
+        """How many agents plan in each epoch."""
+        return 1 if self.strategy.shared else self.agents
+
+    @property
+    def plans_last_an_episode(self) -> bool:
+        """Otherwise every agent takes a new plan in each epoch, wherever it is."""
+        return not self.protocol.is_continuing and self.strategy.growth is None
+
+    @property
+    def short_rows(self) -> int | None:
+        """The length of agents' rows, if the belief, the strategy and the solver all allow short ones."""
+        belief, S = self.model.transitions, self.model.space.shape[0]
+        allowed = self.strategy.supports_sparse_rows and self.protocol.solves_sparse_rows(S)
+        return belief.short_rows if belief and allowed else None
+
+    def visit_limits(self, visits: Array) -> Array | None:
+        """The protocol's, unless the strategy asks for another rate of growth."""
+        growth = self.strategy.growth
+        return self.protocol.replanning.visit_limits(visits) if growth is None else grown(visits, growth)
+
+    def no_policies(self, count: int) -> np.ndarray:
+        S, A = self.model.space.shape
+        return np.zeros((count, self.protocol.stages, S), np.min_scalar_type(A))

@@ -1,0 +1,149 @@
+"""The one planning step. The compiled, live and calibrating runners all call `plan_agents`.
+
+An agent's randomness is a function of the team's key, the epoch and the agent's number. So its plan is the same
+whoever else plans with it, and on however many cores.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..beliefs.base import TransitionBelief
+from ..inference.model import Model
+from ..planning.planner import UNCONVERGED
+from ..planning.world import World
+from ..ppl.isolation import isolated
+from ..ppl.program import Program
+from ..runtime.arrays import Array
+from ..runtime.checks import ConvergenceError
+from ..runtime.parallel import for_blocks, put_block, vmap_unless_single
+from ..sampling import sampler_for
+from ..sampling.base import Health
+from ..spec.statistics import Statistics
+from .config import TeamConfig
+from .strategies import NAMED
+from .strategies.base import Strategy, View
+
+
+class Requests(NamedTuple):
+    """Agents that need a plan, with a row for each. In the last two, one row may also stand for all of them."""
+
+    agents: Array
+    positions: Array  # its draw of the sites that are not exact
+    memories: Any  # what it remembered at its last plan; None for a strategy that keeps nothing
+    fresh: Array  # it starts anew, and forgets that
+    earlier: Statistics | None  # the data at that plan, if there are memories
+
+
+class Plans(NamedTuple):
+    policies: Any  # [agents, stages, S]
+    memories: Any
+    failed: Array  # some plan cannot be trusted
+
+
+def plan_agents(
+    config: TeamConfig,
+    statistics: Statistics,
+    epoch: Array,
+    requests: Requests,
+    count: Array,
+    policies: Any,
+    solve: Callable[[World], tuple[Any, Array]] | None = None,
+) -> Plans:
+    """In compiled code, plan for the first `count` requests, and write the results into those rows of `policies`.
+
+    The rows must fill whole blocks of `config.width`. `solve` turns a world into what is kept of it and whether that
+    can be trusted. By default that is the protocol's policy.
+    """
+    posterior, epoch_key = config.model.given(statistics), jax.random.fold_in(config.key, epoch - 1)
+
+    def best_policy(world: World) -> tuple[Array, Array]:
+        policy, solved = config.protocol.solve(world)
+        return policy % config.model.space.shape[1], solved
+
+    def plan_block(rows: Array, plans: Plans) -> Plans:
+        def plan(row: Array) -> tuple[Any, Array, Any]:
+            def own(column: Array) -> Array:
+                return column[0] if len(column) == 1 else column[row]
+
+            agent, position, memory, fresh, earlier = jax.tree.map(own, requests._replace(memories=plans.memories))
+            view = replace(View.of(posterior, position, config.protocol.is_continuing), memory=memory, earlier=earlier)
+            return _plan_one(config, view, jax.random.fold_in(epoch_key, agent), fresh, solve or best_policy)
+
+        policies, solved, memories = vmap_unless_single(plan, rows)
+        policies, memories = jax.tree.map(
+            lambda old, new: put_block(old, rows, new), (plans.policies, plans.memories), (policies, memories)
+        )
+        return Plans(policies, memories, plans.failed | (~solved & (rows < count)).any())
+
+    return for_blocks(count, config.width, plan_block, Plans(policies, requests.memories, np.False_))
+
+
+def _plan_one(config: TeamConfig, view: View, key: Array, fresh: Array, solve: Any) -> tuple[Any, Array, Any]:
+    strategy = config.strategy
+    if view.memory is not None:
+        key, memory_key = jax.random.split(key)
+        blank, kept = replace(view, memory=None), view
+        memory = lax.cond(
+            fresh, lambda: strategy.remember(blank, memory_key), lambda: strategy.remember(kept, memory_key)
+        )
+        view = replace(view, memory=memory)
+
+    def plan_in(transitions: TransitionBelief) -> tuple[Any, Array]:
+        return solve(strategy.world(replace(view, transitions=transitions), key))
+
+    result, solved = view.transitions.with_short_rows(plan_in) if config.short_rows else plan_in(view.transitions)
+    return result, solved, view.memory
+
+
+def require_solved(failed: Array, epoch: Array) -> None:
+    """On the host, turn the flag of `Plans` into an error."""
+    if failed:
+        raise ConvergenceError(f"in epoch {epoch}, a sampled MDP was not finite or {UNCONVERGED}")
+
+
+def draw_positions(
+    model: Model, state: Any, statistics: Statistics, count: int, rng: np.random.Generator, time: int
+) -> tuple[Any, np.ndarray, Health | None]:
+    """On the host, bring the sampler up to the data. Gives its new state, `count` or more positions, and its health."""
+    sampler = sampler_for(model)
+    state = sampler.init(model, statistics, rng) if state is None else state
+    try:
+        refit = sampler.update(model, state, statistics, count, rng)
+    except ConvergenceError as error:
+        raise ConvergenceError(f"at step {time}, {error}") from None
+    return refit.state, rng.permutation(refit.positions), refit.health
+
+
+def memory_shapes(config: TeamConfig) -> Any:
+    """The shapes of what one agent remembers, or None."""
+    if type(config.strategy).remember is Strategy.remember:  # a short cut, which saves tracing the model
+        return None
+    return jax.eval_shape(_first_memory, config, config.model.no_statistics())
+
+
+def signed(config: TeamConfig) -> TeamConfig:
+    """With the signature of a user's strategy, whose methods may read variables that have changed since it last ran."""
+    if type(config.strategy) in NAMED.values():
+        return config
+
+    def behaviour(config: TeamConfig, statistics: Statistics) -> Any:
+        memory = _first_memory(config, statistics)
+        view = replace(_first_view(config, statistics), memory=memory, earlier=statistics)
+        return config.strategy.world(view, config.key), config.strategy.remember(view, config.key)
+
+    with isolated():
+        return replace(config, signature=Program.of(behaviour, config, config.model.no_statistics()).digest)
+
+
+def _first_view(config: TeamConfig, statistics: Statistics) -> View:
+    return View.of(config.model.given(statistics), jnp.zeros(config.model.dimension), config.protocol.is_continuing)
+
+
+def _first_memory(config: TeamConfig, statistics: Statistics) -> Any:
+    return config.strategy.remember(_first_view(config, statistics), config.key)
