@@ -21,6 +21,7 @@ def gallery(name):
     return runpy.run_path(str(GALLERY[name]))["prior"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GALLERY)
 def test_the_gallery_is_calibrated(name):
     """Few replications catch only gross faults. benchmarks/calibration.py runs many."""

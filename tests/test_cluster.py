@@ -1,5 +1,6 @@
 """Sweeps and the live coordinator on a real Ray cluster of two nodes, which these tests start on loopback."""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -22,7 +23,9 @@ from cpsrl_ppl.runners.cluster.remote import RemoteCoordinator
 from cpsrl_ppl.runners.compiled.simulation import Simulation
 from cpsrl_ppl.runners.sweep import local
 from cpsrl_ppl.runners.sweep.journal import Journal
+from cpsrl_ppl.storage.files import InUseError, reserved
 
+pytestmark = pytest.mark.slow
 SWEEP = SWEEP | {"env": None, "replications": 6}
 
 
@@ -109,10 +112,28 @@ def test_a_prior_from_a_file_reaches_the_workers_with_the_modules_beside_it(addr
     )
 
 
+def test_workers_use_the_constants_of_the_calling_process(address):
+    driver = os.getpid()
+    run = cp.simulate(
+        lambda: cp.priors.dirichlet(S, A, 1 + (os.getpid() != driver))(), EPISODIC, **SWEEP, cluster="auto"
+    )
+    xr.testing.assert_identical(run.data, cp.simulate(PRIOR, EPISODIC, **SWEEP).data)
+
+
+def test_an_actor_outlives_its_handle_and_has_its_checkpoint_to_itself(address, tmp_path):
+    RemoteCoordinator(PRIOR, EPISODIC, checkpoint=tmp_path / "team", cluster=address, name="kept")
+    gc.collect()
+    RemoteCoordinator.attach("kept").observe(0, 0, 0.0, 1)
+    with pytest.raises(InUseError), reserved(tmp_path, "team"):
+        pass
+    with RemoteCoordinator(PRIOR, EPISODIC, checkpoint=tmp_path / "team", cluster=address) as successor:
+        assert successor.experience.visits.sum() == 1
+
+
 def test_what_cannot_be_spread_is_refused(address):
     driver, lock = os.getpid(), threading.Lock()
-    with pytest.raises(ValueError, match=r"^on a worker the prior differs in its transitions"):
-        cp.simulate(lambda: cp.priors.dirichlet(S, A, 1 + (os.getpid() != driver))(), EPISODIC, **SWEEP, cluster="auto")
+    with pytest.raises(ValueError, match="no longer builds the model that it did"):
+        cp.simulate(lambda: cp.priors.dirichlet(S + (os.getpid() != driver), A)(), EPISODIC, **SWEEP, cluster="auto")
     with pytest.raises(TypeError, match="cannot go to a worker"):
         cp.simulate(lambda: lock and PRIOR(), EPISODIC, **SWEEP, cluster="auto")
     with pytest.raises(ValueError, match="an address such as"):

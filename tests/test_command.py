@@ -28,6 +28,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_both_protocols_regret_falls_with_team_size_on_frozen_lake(folder, capsys):
     assert (
         main(["run", "--env", "FrozenLake-v1", "--agents", "1", "8", "32", "--replications", "4", "--episodes", "20"])
@@ -59,6 +60,7 @@ def test_a_prior_from_a_file_gives_the_librarys_run_and_is_not_overwritten(folde
     assert cp.load("out/episodic.nc").settings["seed"] == 5
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_whatever_order_python_gives_to_sets(folder):
     def python(hash_seed, *words):
         settings = {"PYTHONHASHSEED": str(hash_seed), "XDG_CACHE_HOME": str(folder)}

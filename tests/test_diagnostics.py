@@ -77,10 +77,10 @@ def test_spread_and_error_are_those_of_the_exact_posterior(run):
 
 
 def test_the_exponent_is_minus_a_half_where_theory_says_so(run):
-    """The standard errors are about 0.01."""
+    """The standard errors are about 0.01, and 0.03 for the optimal value, which is a single number."""
     table = diagnostics.exponents(run).loc[["rows", "rewards", "optimal value"]]
     np.testing.assert_allclose(table[["against_n", "against_time"]], -0.5, atol=0.09)
-    assert (table[["against_n_se", "against_time_se"]] < 0.03).all(axis=None)
+    assert (table[["against_n_se", "against_time_se"]].T < [0.02, 0.02, 0.05]).all(axis=None)
 
 
 def test_coverage_is_nominal_under_the_true_prior(run):

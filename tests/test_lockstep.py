@@ -6,13 +6,14 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from released import Restless
-from test_coordinator import NEXT, PAY, A, H, S
+from test_coordinator import PAY, A, H, S
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.team.schedules import SCHEDULES
 from cpsrl_ppl.team.strategies import NAMED
 
 AGENTS, STEPS = 11, 6 * H
+NEXT = np.array([[1, 2], [4, 3], [3, 4], [4, 4], [4, 4]])  # every path ends, after two steps or three
 KNOWN = {"terminal": np.arange(S) == S - 1, "initial": np.eye(S)[0]}
 ENV, PRIOR = cp.MDP(np.eye(S)[NEXT], PAY, **KNOWN), cp.priors.dirichlet(S, A, **KNOWN)
 PROTOCOLS = [cp.Episodic(H), *map(cp.Continuing, SCHEDULES)]

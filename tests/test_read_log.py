@@ -42,7 +42,7 @@ def space(states, actions, terminal=None, support=None):
 
 def assert_clean(experience):
     assert tally(experience) == {("new", "mail", "café"): 1, ("café", "wait", "new"): 1, ("new", "mail", "gone"): 1}
-    assert experience.observations.values.tolist() == [1.5, -1200.25, 3]
+    assert experience.raw_rewards.values.tolist() == [1.5, -1200.25, 3]
     assert experience.space.terminal.tolist() == [name == "gone" for name in experience.space.states]
 
 
@@ -107,8 +107,8 @@ def test_a_bad_file_is_told_its_line_and_column(read, text, message):
 
 def test_options_settle_what_is_ambiguous(read):
     text = HEADER + 'a,b,"1,234",A,0\n'
-    assert read(text, decimal=",", exact_labels=True).observations.values == [1.234]
-    assert read(text, decimal=".", exact_labels=True).observations.values == [1234]
+    assert read(text, decimal=",", exact_labels=True).raw_rewards.values == [1.234]
+    assert read(text, decimal=".", exact_labels=True).raw_rewards.values == [1234]
     assert not read(CLEAN, columns={"terminated": None}).space.terminal.any()
 
 
@@ -145,7 +145,7 @@ def test_any_log_lands_on_a_priors_own_indices(tmp_path_factory, steps, states, 
     assert tally(experience) == Counter((s, a, t) for s, a, _, t in steps)
     for s, a in np.ndindex(experience.visits.shape):
         paid = np.array([step[2] for step in steps if step[:2] == (states[s], actions[a])])
-        assert experience.observations.values[experience.observations.pairs == 3 * s + a].tolist() == paid.tolist()
+        assert experience.raw_rewards.values[experience.raw_rewards.pairs == 3 * s + a].tolist() == paid.tolist()
         for moments, values in ((experience.rewards, paid), (experience.log_rewards, np.log(paid[paid > 0]))):
             expected = (len(values), values.mean(), len(values) * values.var()) if len(values) else (0, 0, 0)
             assert (moments.count[s, a], moments.mean[s, a], moments.sum_sq_dev[s, a]) == pytest.approx(expected)
@@ -176,7 +176,7 @@ def test_endings_reach_the_priors_terminal_state(read):
     aligned = experience.within(space(3, 1, [0, 0, 1]))
     assert tally(aligned) == {(0, 0, 2): 2, (1, 0, 0): 1, (1, 0, 2): 1}
     assert aligned.rewards.count.ravel().tolist() == [2, 2, 0]
-    assert aligned.observations.values.tolist() == [1, 2, 3, 4]
+    assert aligned.raw_rewards.values.tolist() == [1, 2, 3, 4]
 
 
 def test_a_prior_that_ignores_an_ending_is_warned_of():

@@ -11,7 +11,6 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +19,7 @@ import xarray as xr
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
 from cpsrl_ppl.spec.statistics import RawRewards
+from cpsrl_ppl.storage.records import pack_statistics
 
 # models/queue.py, continuing, 60 steps, 2 replications of 1 and 8 agents, saved in format 1.
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1.nc"
@@ -63,7 +63,7 @@ def page(saved):
 
 
 def assert_same(one, other):
-    jax.tree.map(np.testing.assert_array_equal, *(replace(each, space=None) for each in (one, other)))
+    np.testing.assert_equal(pack_statistics(one), pack_statistics(other))
 
 
 def test_a_saved_run_comes_back_whole(run, saved, tmp_path):
@@ -74,7 +74,7 @@ def test_a_saved_run_comes_back_whole(run, saved, tmp_path):
     assert cp.diagnostics.verdict(loaded) == cp.diagnostics.verdict(run)
     for task, outcome in run.outcomes.items():
         for snapshot in outcome.snapshots[::2]:
-            assert_same(loaded.experience(step=snapshot.step, **task._asdict()), snapshot.experience)
+            assert_same(loaded.experience(step=snapshot.step, **task._asdict()), snapshot.statistics)
     np.testing.assert_array_equal(loaded.posterior(PRIOR).sample(2).transitions, run.posterior().sample(2).transitions)
     with pytest.raises(ValueError, match="does not hold the prior"):
         loaded.posterior()
@@ -82,10 +82,10 @@ def test_a_saved_run_comes_back_whole(run, saved, tmp_path):
 
 def test_huge_counts_and_single_rewards_are_saved_exactly(run, tmp_path):
     def enlarged(snapshot, r):
-        seen = snapshot.experience
+        seen = snapshot.statistics
         kept = RawRewards(np.arange(300, dtype=np.int32) % 6, np.arange(300) + r / 7, np.int64(snapshot.step))
         return snapshot._replace(
-            experience=replace(seen, transition_counts=seen.transition_counts * (2**53 + 1), observations=kept)
+            statistics=replace(seen, transition_counts=seen.transition_counts * (2**53 + 1), raw_rewards=kept)
         )
 
     outcomes = {
@@ -97,7 +97,7 @@ def test_huge_counts_and_single_rewards_are_saved_exactly(run, tmp_path):
     large.save(tmp_path / "large.nc")
     step, expected, _ = outcomes["shared", 2, 3].snapshots[-2]
     found = cp.load(tmp_path / "large.nc").experience(strategy="shared", agents=2, replication=3, step=step)
-    assert_same(found, replace(expected, observations=expected.observations.with_capacity(step)))
+    assert_same(found, replace(expected, raw_rewards=expected.raw_rewards.with_capacity(step)))
 
 
 def test_format_1_stays_readable():
@@ -109,7 +109,7 @@ def test_format_1_stays_readable():
 def test_other_files_are_refused(saved, tmp_path):
     (tmp_path / "cut.nc").write_bytes(saved.read_bytes()[:5000])
     xr.Dataset({"x": 1}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
-    xr.Dataset(attrs={"format": "cpsrl run", "format_version": 2}).to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
+    xr.Dataset(attrs={"format": "cpsrl run", "format_version": 99}).to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
     for name, message in {"cut": "damaged", "other": "not a saved run", "new": "upgrade"}.items():
         with pytest.raises(ValueError, match=message):
             cp.load(tmp_path / f"{name}.nc")

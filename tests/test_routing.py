@@ -192,3 +192,17 @@ def test_numpy_constants_serve_both_our_float64_and_the_users_float32(ours_first
         ours()
     assert theirs(jax.random.key(0)).dtype == np.float32
     ours()
+
+
+def test_a_dense_dirichlet_beside_its_support_is_exact_and_keeps_its_shape():
+    """The mean is within five standard errors, which fails by chance once in 10⁶."""
+    mask = np.broadcast_to([True, False, True], (3, 1, 3))
+
+    def prior():
+        return cp.MDP(numpyro.sample("rows", dist.Dirichlet(2.0 * mask)), np.zeros((3, 1)), support=mask)
+
+    posterior = cp.fit(prior, cp.Experience.from_counts([[[6, 0, 0]], [[0, 0, 0]], [[0, 0, 0]]]))
+    rows = posterior.sample_sites(2000)["rows"]
+    assert posterior.route == "conjugate"
+    np.testing.assert_array_equal(rows, posterior.sample(2000).transitions)
+    assert rows[:, 0, 0, 0].mean() == pytest.approx(0.8, abs=5 * 0.121 / 2000**0.5)

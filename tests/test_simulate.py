@@ -81,6 +81,7 @@ def test_continuing_bayesian_regret_with_known_random_rewards():
         cp.simulate(prior, cp.Continuing(), steps=10, agents=1, env=cp.envs.random_mdp(10, 5))
 
 
+@pytest.mark.slow
 def test_forced_nuts_has_the_exact_routes_regret():
     prior, settings = cp.priors.dirichlet(2, 2), {"episodes": 6, "agents": 4}
     exact = final(cp.simulate(prior, cp.Episodic(5), replications=1000, seed=1, **settings))
@@ -117,8 +118,8 @@ def test_regret_follows_any_scale_and_shift_of_the_rewards(scale, shift):
 def test_every_step_is_counted_once():
     run = on_river(cp.Continuing(), agents=19)
     experience = next(iter(run.outcomes.values())).snapshots[-1].statistics
-    assert experience.counts.sum() == 19 * 2000
-    assert not experience.counts[RIVER.transitions == 0].any()
+    assert experience.transition_counts.sum() == 19 * 2000
+    assert not experience.transition_counts[RIVER.transitions == 0].any()
 
 
 def test_a_terminal_state_restarts_a_continuing_run_whether_or_not_the_prior_knows_it():

@@ -41,7 +41,8 @@ class General(RewardFamily):
         point = {i: frozen[i] for i in free}
         blocks = (raw.size + BLOCK - 1) // BLOCK
         value, gradient = lax.fori_loop(0, blocks, add_block, (0.0, jax.tree.map(jnp.zeros_like, point)))
-        return value + sum((gradient[i] * (leaves[i] - frozen[i])).sum() for i in free)
+        changes = {i: jnp.where(jnp.isfinite(frozen[i]), leaves[i] - frozen[i], 0) for i in free}
+        return value + sum((gradient[i] * changes[i]).sum() for i in free)
 
 
 GENERAL = General()

@@ -95,7 +95,8 @@ def capture_rewards(rewards: Distribution, shape: tuple[int, int]) -> Plain | Tr
 
     pair, value = jax.ShapeDtypeStruct((), int), jax.ShapeDtypeStruct((), float)
     programs = Program.of(log_prob_of, pair, value), Program.of(sample_of, pair, _any_key())
-    return TracedRewards(mean_of(rewards, shape), *programs, rewards.is_discrete)
+    means = jax.lax.stop_gradient(mean_of(rewards, shape))  # no density reads them, and their gradient may be NaN
+    return TracedRewards(means, *programs, rewards.is_discrete)
 
 
 def fixed_domain(rewards: Distribution, shape: tuple[int, int]) -> RewardDomain:

@@ -69,14 +69,15 @@ class Program:
             return [leaf for leaf in returned[0] if is_traced(leaf)]
 
         closed = jax.make_jaxpr(traced_results)(*examples)
-        numbers: dict[int, Variable] = {}
+        numbers: dict[Any, Variable] = {}
         constants: dict[Variable, Array] = {}
 
-        def number(thing: Any) -> Variable:
-            return numbers.setdefault(id(thing), len(numbers))
+        def number(name: Any) -> Variable:
+            return numbers.setdefault(name, len(numbers))
 
         def constant(value: Array) -> Variable:
-            constants[variable := number(value := _copy(value))] = value
+            variable = number(object())
+            constants[variable] = _copy(value)
             return variable
 
         def read(atom: Any) -> Variable:

@@ -98,7 +98,9 @@ class TracedPrior:
     def __reduce__(self) -> tuple[Any, ...]:
         """JAX's operations cannot be pickled. So the function is traced again, and gets this trace's constants."""
         program, parts = self.program, {name: getattr(self, name) for name in ("spec", "domain", "fixed")}
-        return _retrace, (cloudpickle.dumps(self.function), _outline(program), program.arrays, program.scalars, parts)
+        arguments = cloudpickle.dumps(self.function), _outline(program), program.arrays, program.scalars, parts
+        _retrace(*arguments)  # so that a pickle that could not be loaded is never written
+        return _retrace, arguments
 
 
 @with_float64
@@ -252,7 +254,7 @@ def _retrace(function: bytes, outline: Any, arrays: Any, scalars: Any, parts: di
     traced = trace(pickle.loads(function)).fixing(parts["fixed"])
     if _outline(traced.program) != outline:
         raise ValueError(
-            "the prior's function no longer builds the model that it did: it must build the same one on every call, "
-            "under the same versions of JAX and NumPyro"
+            "the prior's function no longer builds the model that it did. To be pickled or sent to a worker, it must "
+            "do the same operations as before, under the same versions of JAX and NumPyro"
         )
     return replace(traced, program=replace(traced.program, arrays=arrays, scalars=scalars), **parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..runtime.arrays import Array, pytree
 from ..runtime.checks import first_true_index, whole_number
-from .domain import RewardDomain
+from .domain import ANY_REWARD, RewardDomain
 from .endings import UNNAMED
 from .labels import align
 from .mdp_spec import MDPSpec, make_spec
@@ -83,7 +83,7 @@ class Experience(Statistics):
             extremes = _widened(extremes, *self.raw_rewards.used)
         return replace(self, raw_rewards=None, extreme_rewards=extremes)
 
-    def within(self, space: MDPSpec, domain: RewardDomain) -> Self:
+    def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD) -> Self:
         """The same experience in the layout of a prior's space and reward domain, which must allow all of it.
 
         States and actions that have names are matched by name, and others by position.

@@ -20,7 +20,7 @@ def write_tree(path: str | os.PathLike[str], tree: xr.DataTree) -> None:
         group.path: {name: packed for name, x in group.data_vars.items() if x.size > 1000 and x.dtype.kind in "biuf"}
         for group in tree.children.values()
     }
-    data = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
+    data = bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))  # Python 3.12 can crash on freeing the view
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.writelines([data, _trailer(data)])
 
@@ -41,5 +41,5 @@ def read_tree(path: str | os.PathLike[str]) -> tuple[xr.DataTree, bool]:
         raise ValueError(f"{path} is damaged or is not a saved run: {error}") from None
 
 
-def _trailer(data: memoryview) -> bytes:
+def _trailer(data: bytes | memoryview) -> bytes:
     return _MARK + hashlib.sha256(data).hexdigest().encode()
