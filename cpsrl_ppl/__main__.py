@@ -11,7 +11,7 @@ from .cli import main
 
 
 def run() -> None:
-    """Keep compiled code on disk, so that a second run compiles nothing."""
+    """Run the command with JAX's compilation cache on disk, so that a second run compiles nothing."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cpsrl-ppl")
         jax.config.update("jax_compilation_cache_dir", str(cache))
@@ -21,7 +21,7 @@ def run() -> None:
 
 
 def _order_distribution_fields() -> None:
-    """NumPyro takes a distribution's arrays from a set, so each process would order them anew and miss the cache."""
+    """Sort a distribution's pytree fields. NumPyro keeps them in a set, whose varying order would miss the cache."""
     fields = vars(Distribution)["gather_pytree_data_fields"].__func__
     Distribution.gather_pytree_data_fields = classmethod(lambda cls: tuple(sorted(fields(cls))))  # type: ignore
 

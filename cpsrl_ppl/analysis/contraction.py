@@ -40,7 +40,7 @@ def particles_at(study: Study, outcome: Outcome, snapshot: Snapshot) -> Posterio
 
 
 def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
-    """For the first strategy, within a fixed budget of work.
+    """The first strategy's measures by team size, replication and checkpoint, within a fixed budget of work.
 
     A large MDP is measured in fewer replications. If even one is too much, the optimal value is left out, and a
     sample of the pairs stands for them all.
@@ -69,7 +69,7 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
 def _measure_all(
     study: Study, outcome: Outcome, snapshot: Snapshot, whole: bool, rng: np.random.Generator
 ) -> dict[str, tuple[float, ...]]:
-    """Each quantity's `Measure`, and the steps of experience behind it: NUTS last saw the start of the epoch."""
+    """Each quantity's `Measure`, and the step up to which it has seen the data: for NUTS, that of the last refit."""
     truth, belief, now = study.truth(outcome.drawn), particles_at(study, outcome, snapshot), snapshot.step
     model, routing = belief.model, study.prior.routing
     S, A, K = model.space.support.shape
@@ -113,7 +113,10 @@ def _measure_all(
 
 
 def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: Array = True) -> Measure:
-    """Of `draws[DRAWS, M, K]` against `truth[M, K]`: distances in K dimensions, and means over M with these weights."""
+    """Compare `draws[DRAWS, M, K]` with `truth[M, K]`, by distances in K dimensions and weighted means over M.
+
+    Coverage counts only the entries that `judged` marks.
+    """
     if not weights.any():
         return Measure(np.nan, np.nan, np.nan)
     mean = draws.mean(0)

@@ -55,7 +55,7 @@ def datatree(
     stats: dict[str, np.ndarray],
     rng: np.random.Generator,
 ) -> xr.DataTree:
-    """`y` holds the transitions, as indices of next states, and then the rewards."""
+    """The groups that ArviZ reads. Their variable `y` holds the transitions, as next states, and then the rewards."""
     space, A = prior.named, prior.space.shape[1]
     groups = {
         "posterior": _sites(prior, site_values(prior, posterior)),

@@ -21,7 +21,7 @@ from ..spec.rewards import mean_of, sample_at
 from ..spec.statistics import Statistics
 
 DRAWS = 59  # with the truth they make 60 ranks, of which the middle 54 are a 90% interval
-PAYMENTS = 8
+PAYMENTS = 8  # single rewards simulated for each draw and pair
 _CELLS = 2**14
 _LEAST_PAIRS = 16
 
@@ -36,7 +36,7 @@ class Marginals(NamedTuple):
 
 
 class PosteriorParticles(NamedTuple):
-    """A model given data, with draws of its position. Where all its sites are exact, those have no columns."""
+    """A model, its data and posterior draws of its position. `positions` has no columns if every site is exact."""
 
     model: Model
     statistics: Statistics
@@ -66,7 +66,7 @@ class PosteriorParticles(NamedTuple):
         return np.asarray(_mean_rows(self.model, self.statistics, self.positions[:count]))
 
     def log_density(self) -> np.ndarray:
-        """What the sampler samples, up to a constant, at each position."""
+        """The log posterior density at each position, up to a constant."""
         density = TemperedDensity(self.model, self.statistics, self.statistics, np.True_)
         return -jax.device_put(density).chains_at(self.positions, 1.0).potential
 

@@ -17,7 +17,7 @@ from ..spec.statistics import Statistics
 from .marginals import PAYMENTS, Marginals, PosteriorParticles
 
 _BLOCKS = 9  # 531 replays, so the least p-value is just under 0.002
-_MATERIAL = 0.1  # among many pairs a far smaller excess would be significant, and would not matter
+_MATERIAL = 0.1  # the least relative excess that counts: over many pairs, even a trivial one is significant
 _NEGLIGIBLE = 1e-9
 
 
@@ -31,7 +31,7 @@ class _Statistic(NamedTuple):
 
 
 def predictive_checks(posterior: PosteriorParticles, experience: Statistics, rng: np.random.Generator) -> xr.Dataset:
-    """Over `belief`, `statistic` and `pair`; empty without experience. A large MDP is checked at random pairs."""
+    """Scores and p-values for the prior and the posterior; empty without data. Large MDPs use a sample of pairs."""
     model, size = posterior.model, posterior.max_pairs
     visited, A = np.flatnonzero(experience.visits), model.space.shape[1]
     if not len(visited):
@@ -65,7 +65,7 @@ def _statistics(
 
     if drawn.paid is None or not (seen := experience.rewards) or not seen.count[where].any():
         return
-    # The mean of a few real payments, scaled to have the variance of the mean of them all.
+    # A replay simulates only a few rewards, and scales their mean's error to that of a mean of `count` rewards.
     count = seen.count[where]
     few = count.clip(1, PAYMENTS)
     errors = np.where(np.arange(PAYMENTS)[:, None] < few, drawn.paid - drawn.means[:, None], 0).sum(1)
@@ -98,6 +98,6 @@ def _scored(statistic: _Statistic, successors: np.ndarray, where: tuple[np.ndarr
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
-    """0 at the median, and 1 at the 95th percentile or a material excess over the median, whichever is larger."""
+    """Rescale so that the median is 0, and 1 is the larger of the 95th percentile and (1 + _MATERIAL) medians."""
     middle, high = np.quantile(values, [0.5, 0.95])
     return (values - middle) / (max(high - middle, _MATERIAL * middle) or 1)

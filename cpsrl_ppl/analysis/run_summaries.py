@@ -13,7 +13,7 @@ from .predictive import predictive_checks
 
 @with_float64
 def summarise_run(study: Study, outcomes: dict[Task, Outcome]) -> dict[str, xr.Dataset]:
-    """All but the contraction describe the end of the first strategy's largest team."""
+    """A report's measurements. All but the contraction are of the first strategy's largest team, at its end."""
     strategy, rng = next(iter(study.strategies)), Stream.RUN_SUMMARIES.generator(study.seed)
     largest = [outcomes[Task(strategy, max(study.agents), r)] for r in range(min(study.inspected, study.replications))]
     posteriors = [particles_at(study, each, each.snapshots[-1]) for each in largest]

@@ -6,7 +6,7 @@ import xarray as xr
 
 
 def standard_error(values: xr.DataArray) -> xr.DataArray:
-    """Of the mean over replications; NaN if there is only one."""
+    """The standard error of the mean over replications; NaN if there is only one."""
     count = values.sizes["replication"]
     return values.std("replication") / (np.sqrt(count - 1) or np.nan)
 
@@ -22,7 +22,7 @@ def regret_table(data: xr.Dataset) -> pd.DataFrame:
 
 
 def difference_table(data: xr.Dataset) -> pd.DataFrame:
-    """Strategies meet the same true MDPs, so their differences are far less noisy than their regrets."""
+    """Each strategy's final regret less the first's. Pairing them by true MDP removes much of the noise."""
     final = data["regret"].isel(step=-1, drop=True)
     gaps = final.isel(strategy=slice(1, None)) - final.isel(strategy=0, drop=True)
     columns = {"difference": gaps.mean("replication"), "se": standard_error(gaps)}

@@ -25,7 +25,7 @@ type Parameters = dict[str, Array]
 
 
 class Belief:
-    """What both kinds have in common."""
+    """What beliefs about transitions and beliefs about rewards have in common."""
 
     is_certain: ClassVar[bool] = False  # every draw is the same
 
@@ -42,7 +42,7 @@ class Belief:
         raise NotImplementedError
 
     def relaid(self, old: Support, new: Support) -> Self:
-        """On the host, the same belief with its tables of transitions moved to another layout."""
+        """On the host, the same belief with its `[S, A, K]` arrays moved from the slots of `old` to those of `new`."""
         return self
 
     # The seed strategy keeps the *noise* behind a draw: the variates of which the draw is a function.
@@ -88,7 +88,7 @@ class TransitionBelief(Belief):
         return None
 
     def with_short_rows[T](self, use: Callable[["TransitionBelief"], T]) -> T:
-        """`use(belief)`, for an equal belief whose draws are as cheap to plan in as it can make them."""
+        """Call `use` on an equal belief that draws short lists of successors if it can, and else on this one."""
         return use(self)
 
 
@@ -139,11 +139,11 @@ class RewardFamily:
     conjugate: ClassVar[tuple[str, type[Distribution]] | None] = None  # a parameter, and its conjugate prior's class
 
     def log_likelihood(self, rewards: Any, statistics: Any) -> Array:
-        """Of each pair's rewards under the distribution `rewards`, up to a term that no parameter affects."""
+        """The log likelihood of each pair's data under the distribution `rewards`, up to a constant."""
         raise NotImplementedError
 
     def exact_sites(self, graph: Dependencies) -> dict[str, str]:
-        """The sites that can be integrated out, each under the name of its role. A parameter's role is its name."""
+        """The sites that can be integrated out, by *role*: what a site is to the rewards, such as "loc" or "rate"."""
         if self.conjugate is None:
             return {}
         parameter, prior = self.conjugate
@@ -151,7 +151,10 @@ class RewardFamily:
         return {parameter: site} if site and graph.has_an_entry_for_each_pair(site) else {}
 
     def belief(self, sites: dict[str, Parameters], rewards: Parameters) -> RewardBelief:
-        """From the parameters `[S, A]` of each role's site, and those of the rewards when every such site is 1."""
+        """The prior belief. `sites` holds the parameters `[S, A]` of each exact site's distribution, by role.
+
+        `rewards` holds the reward distribution's parameters, computed with every exact site set to 1.
+        """
         raise NotImplementedError
 
 

@@ -18,7 +18,7 @@ class ExponentialRewards(GammaRate):
         return seen.count, seen.count * seen.mean
 
     def mean(self) -> Array:
-        """The mean of 1 / λ. That is infinite up to a shape of 1, and there 1 / (the mean of λ) stands in."""
+        """E[1 / λ]. Where the shape is at most 1 that is infinite, so 1 / E[λ] is used instead."""
         return self.rate / (self.shape - (self.shape > 1))
 
 

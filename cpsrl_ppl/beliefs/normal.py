@@ -1,4 +1,4 @@
-"""Normal rewards. The mean has a conjugate Normal prior, and a precision that scales both has a Gamma one."""
+"""Normal rewards. The conjugate prior is Normal for the mean, or Normal-Gamma for the mean and the precision."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -49,7 +49,7 @@ class NormalRewards(RewardBelief):
         return noise
 
     def move_noise(self, noise: Parameters, key: Array, earlier: Statistics, now: Statistics) -> Parameters:
-        """The score keeps the share of its variance that the old data have of the new precision."""
+        """Mix the old score with a fresh normal, giving it the share old precision / new precision of the variance."""
         old: Any = self.update(earlier)
         new, (score_key, gamma_key) = self.update(now), jax.random.split(key)
         share, fresh = old.precision / new.precision, jax.random.normal(score_key, self.loc.shape)

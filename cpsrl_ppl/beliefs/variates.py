@@ -65,7 +65,7 @@ def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 class Partition(NamedTuple):
-    """Shapes that are 0, 1 or greater, ordered so that the last kind comes first."""
+    """Gamma shapes that are each 0, 1 or above 1, reordered so that those above 1 come first."""
 
     shapes: Array  # padded to whole chunks
     informed: Array  # how many are above 1, as those with data are under a flat prior

@@ -96,7 +96,7 @@ def describe(advice: Recommendation) -> str:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """With an apostrophe before any label that a spreadsheet would run as a formula."""
+    """Write the table, with an apostrophe before any label that a spreadsheet would run as a formula."""
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def folder_for(options: argparse.Namespace, files: Iterable[str]) -> Iterator[Path]:
-    """A folder in which writing these files loses nothing unasked, and in which no other command writes meanwhile."""
+    """Lock and give the output folder. Without `--overwrite`, refuse one that already holds any of `files`."""
     with contextlib.ExitStack() as held:
         yield _new_folder(options.command, held) if options.out is None else _chosen_folder(options, files, held)
 
@@ -27,7 +27,7 @@ def _new_folder(command: str, held: contextlib.ExitStack) -> Path:
         if not (folder := Path("results", f"{command}-{number}")).exists():
             with contextlib.suppress(InUseError), contextlib.ExitStack() as attempt:
                 attempt.enter_context(reserved(folder))
-                if not any(folder.glob("[!.]*")):  # or another command has come and gone since we looked
+                if not any(folder.glob("[!.]*")):  # another command may have filled it before we took the lock
                     held.push(attempt.pop_all())
                     break
     return folder

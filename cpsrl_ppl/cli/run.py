@@ -68,7 +68,7 @@ def execute(options: argparse.Namespace) -> None:
     replications = (8 if is_file(options.prior) else 32) if options.replications is None else options.replications
 
     def claimed(file: str) -> Path:
-        """The path of a result, which this command may write again if it is interrupted and carries on."""
+        """The path of a result. A marker file lets this command overwrite it when it resumes."""
         (work / f"{file}.claimed").touch()
         return work.parent / file
 

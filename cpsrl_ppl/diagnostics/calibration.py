@@ -165,7 +165,7 @@ def received_worlds(config: TeamConfig, statistics: Statistics, epoch: Array, po
 def _quantities(
     study: Study, truth: Drawn, seen: Statistics, positions: np.ndarray, rows: np.ndarray, rewards: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Each for the truth and then for every world. The misfits catch a sampler that ignores the data."""
+    """The quantities to rank, for the truth and then each world. The misfits catch a sampler that ignores data."""
     space, paid = study.prior.model.space, seen.rewards
     rows, rewards = (
         np.concatenate([truth.mdp.rows[None], rows]),
@@ -192,6 +192,6 @@ def _quantities(
 
 
 def _rank(values: np.ndarray, rng: np.random.Generator) -> float:
-    """Of the first value, between 0 and 1. Values within float32's rounding tie, and ties are broken at random."""
+    """The first value's rank, between 0 and 1. Values within float32's rounding tie, and ties break at random."""
     tied = np.isclose(values, values[0], rtol=1e-5, atol=1e-12)
     return float(((values < values[0])[~tied].sum() + rng.random() * tied.sum()) / len(values))

@@ -46,7 +46,7 @@ def sampler_health(result: Result | xr.DataTree) -> pd.DataFrame:
 
 
 def _health_of_draws(tree: xr.DataTree) -> pd.DataFrame:
-    """Unlike R-hat alone, this fails a parameter that never moves, unless the prior fixes it too."""
+    """R-hat, repeats and ESS for each site. An entry that never moves is flagged, unless the prior fixes it too."""
     from arviz_stats.base import array_stats
 
     rows = {}

@@ -38,7 +38,7 @@ def number(value: float) -> str:
 
 
 def plus_minus(value: float, error: float, digits: int | None = None) -> str:
-    """With the error to two significant digits, or to about `digits` decimals. An unknown error is left out."""
+    """`value ± error`, to two significant digits of the error or about `digits` decimals. Omits a NaN error."""
     if not (np.isfinite(value) and error > 1e-9 * abs(value)):
         return number(value if digits is None else round(value, digits))
     needed = max(-int(np.floor(np.log10(error))), -1)

@@ -79,7 +79,7 @@ def simulate(
 
 def _play(study: Study, journal: Journal, progress: bool | None, cluster: str | None) -> None:
     def work(task: Task, steps: int) -> int:
-        return steps * (task.agents + 4)  # a run has a cost of its own, of a few agents
+        return steps * (task.agents + 4)  # a step's fixed overhead is about that of four agents
 
     with tqdm(
         initial=sum(work(task, journal.steps_played(task)) for task in study.tasks),

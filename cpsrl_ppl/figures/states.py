@@ -69,7 +69,7 @@ def mdp_graph(result: Result | MDP, ax: Axes = None) -> Figure:
 
 
 def _layout(graph: nx.DiGraph) -> dict[int, np.ndarray]:
-    """By distances in the graph. Those put a chain on a line, where its labels would collide, so it gets an arc."""
+    """Place the nodes by their distances in the graph. A chain goes on an arc, as on a line its labels collide."""
     plain = nx.Graph(graph.edges)
     plain.add_nodes_from(graph)
     if len(plain) < 3 or not nx.is_connected(plain):

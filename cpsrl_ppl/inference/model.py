@@ -29,7 +29,7 @@ class Model:
 
     @property
     def dimension(self) -> int:
-        """Of a position."""
+        """The number of coordinates in a position."""
         return self.latents.size if self.latents else 0
 
     @property

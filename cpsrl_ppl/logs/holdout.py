@@ -28,9 +28,9 @@ from .recommendation import Recommendation
 from .table import Names, Source
 from .worlds import batches, mean_mdp, restricted, steps_that_matter
 
-_EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon, in mean lengths of an episode and at most in steps
+_EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
 _VALUE_DRAWS = 200, 2000  # for a large MDP, and a small one
-_NEGLIGIBLE = 1e-3  # of the range of rewards: what is given up for a policy that never changes
+_NEGLIGIBLE = 1e-3  # a stationary policy is preferred if it loses at most this share of the rewards' range
 
 
 def recommend(
@@ -75,7 +75,7 @@ def recommend(
     criterion: dict[str, Any] = {"horizon": horizon, "discount": discount}
     expected = restricted(mean_mdp(planned), space)
     policy = _best_policy(expected, criterion)
-    if horizon:  # enough to rank first actions, though not to value them: some draws linger far longer
+    if horizon:  # shorten it for ranking first actions only: in some draws, episodes last far longer
         criterion["horizon"] = steps_that_matter(expected, policy, horizon)
 
     if default:  # only the chosen actions are drawn, which saves a factor of A
@@ -89,7 +89,7 @@ def recommend(
 
 
 def _narrowed(space: MDPSpec, log: Log, visits: np.ndarray, least: int) -> MDPSpec:
-    """With the log's endings, and only the actions that it tried. Where it tried none, the first stands in."""
+    """The space with the log's terminal states and only its tried actions; where none was tried, the first."""
     ends = [name for name, end in zip(log.state_names, log.terminal, strict=True) if end and name != END]
     terminal = np.array(space.terminal)
     terminal[places("state", ends, space.state_names, len(terminal))] = True

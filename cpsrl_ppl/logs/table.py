@@ -28,7 +28,7 @@ _HEADER_LINES = 50
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, pd.Series]  # by role, under the source's own names
-    locate: Callable[[int], str]  # a row, as its reader would look for it
+    locate: Callable[[int], str]  # names a row for an error message, as in "log.csv, line 7"
     separator: str | None = None  # of a text file
 
     def error(self, row: int, role: str, problem: str) -> ValueError:
@@ -119,7 +119,7 @@ def _open(path: Path, skip: int = 0) -> IO[str]:
 
 
 def _matches(header: Sequence[Hashable], name: Hashable) -> list[int]:
-    """Where a name stands: as it is, or else whatever its letter case and the marks between its words."""
+    """The columns with exactly this name, or else those that match it but for letter case and word separators."""
 
     def plain(text: Hashable) -> str:
         return re.sub(r"[\s_.-]", "", str(text)).casefold()

@@ -33,7 +33,7 @@ def _eliminate(matrix: Array, leak: Array) -> tuple[Array, Array]:
 
 
 class Sizes(NamedTuple):
-    """What the results would be if no rewards cancelled, which sets the rounding in them."""
+    """The results computed from the absolute values of their terms, which set the scale of their rounding errors."""
 
     gain: Array  # the largest
     values: Array  # [S]

@@ -44,7 +44,7 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
     looks_ahead = world.weights.size > 2**13 and world.weights.shape[1] > 2 and not isinstance(world, ExtendedWorld)
 
     def look_ahead(h: Array, policy: Array) -> Array:
-        """Sweeps under one policy cost 1/A as much. They only move the start, so the test of convergence stands."""
+        """Improve `h` by sweeps under one policy, at 1/A of the cost. Only full sweeps test for convergence."""
         chain = world.under_policy(policy)
         return lax.fori_loop(0, 12, lambda _, h: (v := chain.action_values(factor * h)[:, 0]) - v.mean(), h)
 

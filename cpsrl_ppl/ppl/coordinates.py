@@ -41,10 +41,11 @@ def _stick_parameters(distribution: Distribution) -> tuple[Array, Array]:
 
 
 def _break_sticks(own: Array, later: Array, free: Array) -> tuple[Array, Array]:
-    """NumPyro's simplex bijection underflows below concentrations of about 0.01, and cannot hold zeros.
+    """A Dirichlet site's value at these coordinates and their log density, by stick-breaking in log space.
 
-    This one stays in log space. A share's logit is 2 sinh(free / 2), so that tails of length 1 / concentration are
-    a few units long. A share that is fixed at 0 or 1 leaves its coordinate a standard normal.
+    NumPyro's own bijection underflows below concentrations of about 0.01, and cannot hold zeros. Here a share's logit
+    is 2 sinh(free / 2), so that tails of length 1 / concentration are a few units long. A share that is fixed at 0 or
+    1 leaves its coordinate a standard normal.
     """
     logit, open_ = 2 * jnp.sinh(free / 2), (own > 0) & (later > 0)
     taken, left = jax.nn.log_sigmoid(logit), jax.nn.log_sigmoid(-logit)

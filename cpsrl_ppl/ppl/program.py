@@ -41,7 +41,7 @@ class Code:
 
     @functools.cached_property
     def digest(self) -> bytes:
-        """Of all but the structure. It is the same in every process, unless the program calls back into Python."""
+        """A hash of all but `structure`. It is the same in every process, unless the code calls back into Python."""
         operations = [(_describe(op.primitive, op.params), op.inputs, op.outputs) for op in self.operations]
         text = repr((self.arguments, self.arrays, self.scalars, operations, self.results))
         return hashlib.sha256(text.encode()).digest()
@@ -138,7 +138,7 @@ class Program:
 
     @property
     def digest(self) -> str:
-        """Of its code and its constants together."""
+        """A hash of its code and its constants together."""
         return hashlib.sha256(repr((self.code.digest, *_describe_value(jax.tree.leaves(self)))).encode()).hexdigest()
 
     def __call__(self, *arguments: Array, rules: Rules | None = None) -> Any:

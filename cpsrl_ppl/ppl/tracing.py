@@ -192,7 +192,7 @@ class _Recorder(Messenger):
 
 
 def _bind_site(anchor: Array, name: str, site: Site, shape: tuple[int, ...]) -> Array:
-    """`anchor` is the traced function's only argument. As an input, it stops JAX from running the site at once."""
+    """Add a `SITE` operation to the trace. Its input `anchor`, a dummy tracer, stops JAX from evaluating it."""
     return SITE.bind(anchor, *jax.tree.leaves(site), name=name, shape=shape, structure=_Structure(site))
 
 

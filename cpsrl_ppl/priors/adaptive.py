@@ -33,7 +33,7 @@ class AdaptivePrior:
         return float(np.ptp(self.range)) > 1.25 * self.fitted_width or self.steps >= max(2 * self.fitted_steps, 256)
 
     def fitted(self, seen: Experience | None) -> PriorFunction:
-        """While every reward has been 0, any width gives the same policies, so the units of reward never matter."""
+        """The prior with its scales fitted to `seen`. While all rewards are 0, any reward scale plans alike."""
         concentration, spread = 1.0, 0.0
         if isinstance(seen, Experience) and (paid := seen.rewards):
             self._cover(paid.mean)
@@ -60,7 +60,7 @@ class AdaptivePrior:
 def _concentration(seen: Experience) -> float:
     """The total concentration c at which rows would be expected to show as many next states as they have shown.
 
-    After its first, visit i of a row finds a new one with probability c / (c + i - 1). One imagined find keeps c
+    Visit i > 1 of a row finds a new next state with probability c / (c + i - 1). One pseudo-count keeps c
     above zero in a deterministic world.
     """
     tried = seen.visits > 0

@@ -1,4 +1,4 @@
-"""The prior for a log that comes without one. It takes its scale from the log, and weighs as one step for each pair.
+"""The prior for a log that comes without one. It takes its scale from the log, and counts as one step per pair.
 
 Before its own data, an action is expected to do what all actions did in its state. A state is expected to do what
 the whole log did, again with the weight of one step.
@@ -103,7 +103,7 @@ def _slots(log: Log, support: Support) -> np.ndarray:
 
 
 def _reward_beliefs(log: Log) -> dict[str, Any]:
-    """Means centre on their state's and spread as all rewards do. The noise starts from that within pairs."""
+    """The reward prior: centred on each state's mean, as wide as all rewards, with the noise seen within pairs."""
     seen, overall = Moments.of(log.pairs, log.steps.rewards, log.shape), log.steps.rewards.mean()
     spread = log.steps.rewards.std() if np.ptp(log.steps.rewards) else abs(overall) or 1.0
     noise = np.sqrt((seen.sum_sq_dev.sum() + spread**2) / (len(log) - np.count_nonzero(seen.count) + 1))

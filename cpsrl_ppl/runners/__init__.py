@@ -1,1 +1,1 @@
-"""What moves a team through time. Each runner feeds it `Steps`, keeps its `Clock`, and calls `plan_agents`."""
+"""What moves a team through time. `compiled` and `live` run its `Clock` and `plan_agents`; the rest drive those two."""

@@ -62,7 +62,7 @@ def describe_protocol(protocol: TeamProtocol) -> dict[str, Any]:
 
 
 def describe_strategy(strategy: Strategy) -> dict[str, Any]:
-    """As it reads back from JSON. Our own strategies go by their names, and others by their classes too."""
+    """A strategy's name and options as they read back from JSON, and its class unless it is one of `NAMED`."""
     kind = type(strategy)
     own_class = None if NAMED.get(strategy.name) is kind else [kind.__module__, kind.__qualname__]
     about = {"name": strategy.name, "class": own_class, "options": dataclasses.asdict(strategy)}

@@ -1,4 +1,4 @@
-"""Named streams of random numbers. All that the package draws for a `seed` comes from one of them.
+"""Named streams of random numbers. Simulations, teams and fits draw from them for their `seed`.
 
 A stream's number leads its NumPy spawn key, so two streams never overlap. Each stream takes a fixed number of
 indices, of which at most one may exceed 32 bits, so different indices do not overlap either.
@@ -14,7 +14,7 @@ from .arrays import Array
 
 @enum.unique
 class Stream(enum.IntEnum):
-    """The comments name each stream's indices. Saved work is carried on by these numbers, so they never change."""
+    """The comments name each stream's indices. Resuming saved work relies on these numbers, so they never change."""
 
     TRUE_MDP = 0  # replication
     PLANS = 1  # replication
@@ -42,7 +42,7 @@ class Stream(enum.IntEnum):
 
     def generator(self, seed: int, *indices: int) -> np.random.Generator:
         if self is Stream.TRUE_MDP:
-            # Saved runs name their true MDPs by this derivation. It has no spawn key, which sets it apart.
+            # Saved runs redraw their true MDPs from exactly this seed. Having no spawn key, it overlaps no stream.
             return np.random.default_rng([seed, 0, *indices])
         return np.random.default_rng(self._sequence(seed, indices))
 

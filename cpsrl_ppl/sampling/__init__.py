@@ -6,5 +6,5 @@ from .smc import SMC
 
 
 def sampler_for(model: Model, chains: int = 64, moves: int = 2) -> Sampler:
-    """The defaults suit a team, which refits often. Each chain makes at least `moves` moves between its draws."""
+    """The model's sampler, whose chains move at least `moves` times between draws. The defaults suit a team."""
     return SMC(chains, moves) if model.latents else Exact()

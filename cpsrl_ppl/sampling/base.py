@@ -20,7 +20,7 @@ class Health(NamedTuple):
     draws: int = 0
     stages: int = 0  # steps of tempering from the old data to the new
     moves: int = 0  # NUTS transitions of each chain, in all
-    repairs: int = 0
+    repairs: int = 0  # rounds of draws that failed the checks and were repeated
 
 
 class Refit(NamedTuple):

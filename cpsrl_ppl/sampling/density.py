@@ -52,7 +52,7 @@ class TemperedDensity(NamedTuple):
         return jnp.isneginf(point.log_factor + evidence)
 
     def chains_at(self, positions: np.ndarray, beta: float) -> Chains:
-        """On the host."""
+        """On the host, chains at these positions, with their potentials and gradients."""
         return Chains(positions, *in_blocks(functools.partial(potential_and_grad, self, beta), BLOCK, positions))
 
 

@@ -137,7 +137,7 @@ class _Tempering:
         return self.chains.position
 
     def _temper(self) -> float:
-        """Raise `beta` as far as the chains can follow, and resample them. Gives the mean number of copies."""
+        """Raise `beta` as far as the chains can follow, and resample them. Gives the copies per chain, on average."""
         now, target = self.chains, self.density.chains_at(self.chains.position, 1.0)
         alive = np.isfinite(now.potential + target.potential + (now.gradient + target.gradient).sum(-1))
         if not alive.any():

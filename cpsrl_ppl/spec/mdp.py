@@ -80,8 +80,8 @@ class MDP:
     def tree_unflatten(cls, _: None, parts: tuple[Any, ...]) -> Self:
         return cls.assemble(*parts)
 
-    # The properties give new views, `[...]`, and never our own array objects. JAX caches its conversion of an array
-    # object, so if a user's code had converted ours to float32, we would later get that in place of float64.
+    # Properties give float arrays as new views, `[...]`, never as our own array objects. JAX caches its conversion of
+    # an array object, so if a user's code had converted ours to float32, we would later get that in place of float64.
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

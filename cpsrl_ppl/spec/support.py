@@ -13,7 +13,7 @@ from ..runtime.arrays import Array, array_module, pytree, static
 from ..runtime.checks import whole_number
 from ..runtime.limits import require_memory
 
-_BYTES_TO_LEARN_A_CELL = 48.0  # the least: copies of its prior and its counts, and a draw
+_BYTES_TO_LEARN_A_CELL = 48.0  # a lower bound for one entry of `[S, A, K]`: its prior, its counts and a draw
 
 
 @pytree

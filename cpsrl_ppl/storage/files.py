@@ -46,7 +46,7 @@ def reserved(folder: Path, name: str = "") -> Iterator[None]:
         with contextlib.suppress(filelock.Timeout):
             lock.acquire()
         try:
-            # The last holder deletes the lock's file. If it just has, others could lock a new one of the same name.
+            # A holder deletes the lock file as it leaves, so check that the file we locked is still the one at `path`.
             if not (lock.is_locked and path.exists() and os.path.samestat(os.fstat(marker.fileno()), path.stat())):
                 raise InUseError(f"{folder / name} is in use by another run: wait for that, or write elsewhere")
             try:

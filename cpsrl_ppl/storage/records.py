@@ -37,7 +37,7 @@ def unpack_statistics(arrays: Arrays) -> Statistics:
 
 
 def pack_memories(memories: Any) -> Arrays:
-    """A strategy's memory is its author's pytree, so its arrays go by their paths in that."""
+    """The arrays of a strategy's memory, which may be any pytree, named by their paths in it."""
     return {_path(path): leaf for path, leaf in jax.tree.leaves_with_path(memories)}
 
 

@@ -14,7 +14,7 @@ from .strategies.base import Strategy
 
 @pytree
 class TeamConfig:
-    """The number of agents is traced, so one compilation serves a sweep."""
+    """A team's model and settings. The number of agents is traced, so one compilation serves a sweep."""
 
     model: Model
     agents: Array
@@ -22,7 +22,7 @@ class TeamConfig:
     protocol: TeamProtocol = static()
     strategy: Strategy = static()
     width: int = static()  # how many agents plan at once
-    signature: str | None = static(default=None)  # what a user's strategy computes, so that an edit compiles again
+    signature: str | None = static(default=None)  # a hash of a user's traced strategy, so that an edit recompiles
 
     @classmethod
     def of(
@@ -39,7 +39,7 @@ class TeamConfig:
 
     @property
     def plans_last_an_episode(self) -> bool:
-        """Otherwise every agent takes a new plan in each epoch, wherever it is."""
+        """Whether an agent keeps its plan for a whole episode. If not, it takes a new one in each epoch."""
         return not self.protocol.is_continuing and self.strategy.growth is None
 
     @property
@@ -50,7 +50,7 @@ class TeamConfig:
         return belief.short_rows if belief and allowed else None
 
     def visit_limits(self, visits: Array) -> Array | None:
-        """The protocol's, unless the strategy asks for another rate of growth."""
+        """The visits `[S, A]` that end the epoch: by the strategy's `growth` if set, else by the schedule."""
         growth = self.strategy.growth
         return self.protocol.replanning.visit_limits(visits) if growth is None else grown(visits, growth)
 

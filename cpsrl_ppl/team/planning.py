@@ -1,4 +1,4 @@
-"""The one planning step. The compiled, live and calibrating runners all call `plan_agents`.
+"""The one planning step. The compiled runner, the live runner and `calibrate` all call `plan_agents`.
 
 An agent's randomness is a function of the team's key, the epoch and the agent's number. So its plan is the same
 whoever else plans with it, and on however many cores.
@@ -36,7 +36,7 @@ class Requests(NamedTuple):
     agents: Array
     positions: Array  # its draw of the sites that are not exact
     memories: Any  # what it remembered at its last plan; None for a strategy that keeps nothing
-    fresh: Array  # it starts anew, and forgets that
+    fresh: Array  # it discards that memory and starts anew
     earlier: Statistics | None  # the data at that plan, if there are memories
 
 
@@ -128,7 +128,7 @@ def memory_shapes(config: TeamConfig) -> Any:
 
 
 def signed(config: TeamConfig) -> TeamConfig:
-    """With the signature of a user's strategy, whose methods may read variables that have changed since it last ran."""
+    """The config with a hash of a user's traced strategy, so that it recompiles if variables that it reads change."""
     if type(config.strategy) in NAMED.values():
         return config
 

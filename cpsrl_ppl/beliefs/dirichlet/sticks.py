@@ -69,7 +69,7 @@ def draw_lists(key: Array, sticks: Sticks) -> tuple[Support, Array]:
 
 
 def draw_rows(key: Array, sticks: Sticks) -> Array:
-    """`draw_lists` as dense rows. Where lists do not fits_in_slots, every entry gets a gamma variate of its own."""
+    """`draw_lists` as dense rows. If some row does not fit its list, every entry gets its own gamma variate."""
 
     def whole() -> Array:
         shapes = sticks.mass[..., None] / len(sticks.mass) + sticks.transition_counts

@@ -1,4 +1,4 @@
-"""Playing a study on a Ray cluster. A task's result depends only on the study, so it can be played anywhere, twice."""
+"""Playing a study on a Ray cluster. A task's result depends only on the study, so any worker can retry it."""
 
 import functools
 import pickle
@@ -18,7 +18,7 @@ _RETRIES = 10  # of a task whose worker is lost
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None], cluster: str) -> None:
-    """Tasks come back after each time slice, so only this process needs a disk. Ctrl-C loses the slices in progress."""
+    """Play the remaining tasks on workers in time slices, saving each here. Ctrl-C loses the slices in progress."""
     if not (waiting := deque(journal.remaining)):
         return
     payload = versions(), packed(study)
@@ -47,7 +47,7 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
 
 
 def _play_slice(shared: list[Any], task: Task, paused: bytes, seconds: float) -> bytes:
-    """Tasks travel as bytes. Ray would hand arrays over as read-only views, which hold on to its shared memory."""
+    """On a worker, play one slice. It travels pickled, or Ray would give read-only views of its shared memory."""
     return pickle.dumps(local.play_slice(_study(shared[0]), task, pickle.loads(paused), seconds, lambda _: 1))
 
 

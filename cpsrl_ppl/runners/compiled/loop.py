@@ -1,4 +1,4 @@
-"""The compiled loop. The team in it never sees the true MDP: that only answers its actions, and judges them."""
+"""The compiled loop. The team never sees the true MDP, which only supplies its steps and measures its regret."""
 
 import functools
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _GROUP = 16  # agents whose steps come from one key
 
 
 class RegretTotals(NamedTuple):
-    """Totals so far, for each agent, and the latest diversity."""
+    """Regret per agent and epochs so far, and the latest diversity."""
 
     regret: Array
     realised_regret: Array
@@ -46,7 +46,7 @@ class State(NamedTuple):
 
 
 class JudgedPlans(NamedTuple):
-    """An epoch's plans, made outside the loop, with a row for each agent."""
+    """An epoch's policies and their regrets, computed outside the loop, with a row for each agent."""
 
     policies: Array
     regrets: Array
@@ -54,7 +54,7 @@ class JudgedPlans(NamedTuple):
 
 
 def requests_of(config: TeamConfig, state: State, clock: Clock, positions: Array) -> Requests:
-    """In lockstep, every agent plans in every epoch. `clock` is that of the new epoch."""
+    """A request for every agent, since in lockstep all plan in every epoch. `clock` is that of the new epoch."""
     fresh = clock.needs_fresh_draw(config.protocol.starts_episode(clock.time), clock.epoch - 1)
     shared_by_all = jax.tree.map(lambda x: x[None], (fresh, state.earlier))
     return Requests(array_module(positions).arange(len(positions)), positions, state.plans.memories, *shared_by_all)

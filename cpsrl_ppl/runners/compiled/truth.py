@@ -90,7 +90,7 @@ def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> M
 
 
 def _check_rewards(prior: CompiledPrior, truth: MDP, edges: Steps) -> None:
-    """Random rewards are only sampled here. That catches most mismatches at once, and the run catches the rest."""
+    """Refuse rewards outside the prior's domain. Random ones are checked by a sample here, and again in the run."""
     s, a, rewards = edges.states, edges.actions, truth.reward_model
     if truth.pays_on_transitions:
         paid = np.where(truth.terminal[s], 0, rewards[s, a, edges.slots])

@@ -36,7 +36,7 @@ class Numbering:
         self.size = math.prod(self.sizes)
 
     def indices(self, batch: Any) -> np.ndarray:
-        """Of a batch as a vector environment gives it. A single element is a batch of one."""
+        """The indices of a batch as a vector environment gives it. A single element is a batch of one."""
         if self.parts:
             digits = np.array([part.indices(batch[key]) for key, part in self.parts.items()])
         else:

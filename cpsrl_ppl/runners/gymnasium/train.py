@@ -135,7 +135,7 @@ def _as_seen(seen: Experience) -> MDP:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _solve(protocol: TeamProtocol, mdp: MDP) -> Array:
-    """A tiny discount breaks ties in favour of an early reward.
+    """The optimal policy. In an episode, a tiny discount breaks ties in favour of an early reward.
 
     Without it, a user who always plays the first stage's rule could find it putting the reward off for ever.
     """

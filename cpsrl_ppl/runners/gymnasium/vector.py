@@ -44,7 +44,7 @@ class VectorEnvRunner:
         self.time = 0
 
     def step(self, team: Coordinator) -> tuple[np.ndarray, int]:
-        """One joint step. Gives the rewards that were paid, and how many agents came to the end of a plan."""
+        """One joint step. Gives the rewards that were paid, and how many agents ended an episode or a horizon."""
         agents, chosen = np.flatnonzero(~self.resetting), np.zeros(len(self.states), int)
         chosen[agents] = team.act(self.states[agents], agents=agents)
         seen, *outcome, info = self.envs.step(self.actions.elements(chosen))

@@ -34,10 +34,10 @@ class StepBuffer:
         np.add.at(self.visits, (steps.states, steps.actions), 1)
 
     def total(self) -> Experience:
-        """All of it. This changes nothing, so looking has no effect on how later sums are rounded."""
+        """All the experience. Waiting steps stay waiting, so a call does not change how later sums are rounded."""
         return self.settled.merge(self.waiting) if self.size else self.settled
 
     def settle(self) -> Experience:
-        """All of it, after moving the waiting steps into the statistics."""
+        """All the experience, after moving the waiting steps into the statistics."""
         self.settled, self.size = self.total(), 0
         return self.settled

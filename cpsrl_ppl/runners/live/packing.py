@@ -12,7 +12,7 @@ from .team import LiveTeam
 
 
 def pack_team(team: LiveTeam) -> Arrays:
-    """A copy, so that the team can go on while it is written."""
+    """Copies of the team's arrays by name, so that the team can go on while they are written."""
     settled, waiting, sampler = team.buffer.settled, team.buffer.waiting, sampler_for(team.config.model)
     return nested(
         experience=pack_statistics(settled) | {"extreme_rewards": settled.extreme_rewards},
@@ -34,7 +34,7 @@ def pack_team(team: LiveTeam) -> Arrays:
 
 
 def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
-    """Into a new team with the same prior and settings."""
+    """Restore what `pack_team` gave into a new team with the same prior and settings."""
     model, space = team.config.model, team.buffer.settled.space
     settled = Experience.of(unpack_statistics(under(arrays, "experience")), space)
     settled = replace(settled, extreme_rewards=arrays.get("experience/extreme_rewards"))

@@ -39,7 +39,7 @@ def as_begun(prior: CompiledPrior, folder: Path | None) -> CompiledPrior:
 
 
 class Journal:
-    """Use it as a context manager, which writes what is still in hand. Without a folder it only collects."""
+    """Collects a study's results, and saves them if given a folder. Leaving its `with` block writes the last ones."""
 
     def __init__(self, study: Study, folder: Path | None) -> None:
         self.study, self.folder = study, folder
@@ -64,7 +64,7 @@ class Journal:
         return unpack_paused(Archive.read(self._paused_file(task), "paused run").arrays, self.study.begin(task)[0])
 
     def keep(self, task: Task, result: Outcome | Paused) -> None:
-        """Any thread may call this."""
+        """Record a task's outcome, or save its paused state. Any thread may call this."""
         if self.folder and isinstance(result, Paused):
             arrays = pack_paused(result, self.study.prior.model)
             Archive("paused run", {"task": task, "step": result.step}, arrays).write(self._paused_file(task))

@@ -102,7 +102,7 @@ class Study:
         return study
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without what its properties have cached."""
+        """Pickle the fields alone, without what the properties have cached."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     @functools.cached_property

@@ -60,7 +60,7 @@ class Strategy:
 
     @property
     def supports_sparse_rows(self) -> bool:
-        """Whether `any_layout` holds. It is a promise about one `world`, so a subclass with its own must repeat it."""
+        """`any_layout`, except that a subclass that overrides `world` does not inherit it, and must set it again."""
         classes = map(vars, type(self).__mro__)
         return next(own for own in classes if own.keys() & {"world", "any_layout"}).get("any_layout", False)
 
@@ -80,7 +80,7 @@ class Strategy:
         return self
 
     def remember(self, view: View, key: Array) -> Any:
-        """What the agent keeps, as `view.memory`. It is None at a fresh start, and else what this last gave."""
+        """What the agent keeps for `world` and its next plan. `view.memory` is the last result, or None at a start."""
         return None
 
 

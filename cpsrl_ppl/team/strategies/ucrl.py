@@ -81,6 +81,6 @@ class UCRL(Strategy):
 
 @jax.jit
 def _mean_rewards(model: Model, nothing: Statistics, positions: Array) -> Array:
-    """Of prior draws. Their key is the same for every seed, and belongs to no stream, so the range is the prior's."""
+    """The mean rewards of prior draws. Their key is fixed, so the range depends on the prior and not on the seed."""
     keys = jax.random.split(key_from(np.random.SeedSequence(0).generate_state(2)), len(positions))
     return jax.lax.map(lambda each: model.given(nothing).draw(*each)[0].mean_rewards, (keys, positions))
