@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import cpsrl_ppl as cp
 from cpsrl_ppl.planning.world import World
 from cpsrl_ppl.runtime.arrays import with_float64
+from cpsrl_ppl.spec.mdp import MDP
+from cpsrl_ppl.spec.mdp_spec import make_spec
 
 S = 20
 
@@ -46,17 +48,23 @@ def test_rows_that_are_known_or_all_but_known_are_not_rounded(protocol, concentr
     assert first_actions(prior, protocol) == [1]
 
 
-@given(st.integers(0, 2**32), st.sampled_from([0.02, 1.0]), st.sampled_from([0, 1e8]))
+@given(st.integers(0, 2**32), st.sampled_from([12, 70]), st.sampled_from([0.02, 1.0]), st.sampled_from([0, 1e8]))
 @with_float64
-def test_stopping_once_the_policy_has_settled_loses_nothing(seed, concentration, offset):
+def test_drawn_rows_get_the_best_policy_however_close_the_rivals(seed, S, concentration, offset):
+    """In half the cases, two actions of each state differ by less than float32 could tell."""
     rng, horizon = np.random.default_rng(seed), 40
-    rows, rewards = rng.dirichlet(np.full(12, concentration), (12, 3)), rng.random((12, 3))
-    mdp = cp.MDP(rows, rewards + offset)
-    policy, values = _policy(mdp, horizon), np.zeros(12)
+    weights, rewards = (
+        rng.gamma(concentration, size=(S, 3, S)).astype(np.float32) + np.float32(1e-30),
+        rng.random((S, 3)),
+    )
+    if seed % 2:
+        weights[:, 1], rewards[:, 1] = 3 * weights[:, 0], rewards[:, 0] + rng.normal(0, 1e-7, S)
+    rewards += offset
+    policy, values = _policy(MDP.assemble(make_spec(cp.Support.full(S, 3)), weights, rewards), horizon), np.zeros(S)
     for rule in policy[::-1]:
-        q = (mdp.rewards - offset) + rows @ values
+        q = (rewards - offset) + weights @ values / weights.sum(-1, dtype=float)
         values = q.max(-1)
-        np.testing.assert_allclose(q[np.arange(12), rule], values, rtol=1e-13)
+        np.testing.assert_allclose(q[np.arange(S), rule], values, rtol=1e-13)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution
 
 from ..ppl.dependencies import Dependencies
@@ -162,6 +163,11 @@ def normalised(weights: Array) -> Array:
     """Rows that sum to 1, or else are all zero."""
     total = weights.sum(-1, keepdims=True)
     return weights / array_module(weights).where(total > 0, total, 1)
+
+
+def log_gamma_normaliser(shape: Array, rate: Array) -> Array:
+    """The log of the integral of x^(shape - 1) exp(-rate x)."""
+    return gammaln(shape) - shape * jnp.log(rate)
 
 
 def times_log(count: Array, probability: Array) -> Array:

@@ -6,14 +6,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 
 from ..ppl.dependencies import Dependencies
 from ..runtime.arrays import Array, pytree
 from ..spec.domain import ANY_REWARD
 from ..spec.statistics import Moments, Statistics
 from . import variates
-from .base import Parameters, RewardBelief, RewardDraw, RewardFamily
+from .base import Parameters, RewardBelief, RewardDraw, RewardFamily, log_gamma_normaliser
 
 # The sites that can scale the noise: their role, and the power of the site by which the noise grows.
 _SCALES: dict[Any, tuple[str, float]] = {dist.Gamma: ("precision", -0.5), dist.InverseGamma: ("variance", 0.5)}
@@ -36,7 +35,9 @@ class NormalRewards(RewardBelief):
 
     def log_evidence(self, statistics: Any) -> Array:
         after, misfit = self._observe(statistics)
-        fit = -misfit if self.shape is None else after._log_normaliser() - self._log_normaliser()
+        fit = -misfit
+        if self.shape is not None:
+            fit = log_gamma_normaliser(after.shape, after.rate) - log_gamma_normaliser(self.shape, self.rate)
         spread = statistics.rewards.count * jnp.log(jnp.sqrt(2 * jnp.pi) * self.noise)
         return (fit - spread + jnp.log(self.precision / after.precision) / 2).sum()
 
@@ -81,9 +82,6 @@ class NormalRewards(RewardBelief):
         if self.shape is not None:
             after = replace(after, shape=self.shape + seen.count / 2, rate=self.rate + misfit)
         return after, misfit
-
-    def _log_normaliser(self: Any) -> Array:
-        return gammaln(self.shape) - self.shape * jnp.log(self.rate)
 
 
 class Normal(RewardFamily):

@@ -5,13 +5,12 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution
 
 from ..runtime.arrays import Array
 from ..spec.statistics import Moments, Statistics
 from . import variates
-from .base import Parameters, RewardBelief, RewardDraw, RewardFamily, times_log
+from .base import Parameters, RewardBelief, RewardDraw, RewardFamily, log_gamma_normaliser, times_log
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,8 @@ class GammaRate(RewardBelief):
         return type(self)(self.shape + events, self.rate + exposure)
 
     def log_evidence(self, statistics: Statistics) -> Array:
-        return (self.update(statistics)._log_normaliser() - self._log_normaliser()).sum()
+        after = self.update(statistics)
+        return (log_gamma_normaliser(after.shape, after.rate) - log_gamma_normaliser(self.shape, self.rate)).sum()
 
     def draw_noise(self, key: Array, dtype: Any = float) -> Parameters:
         """Always in float64, since a vague prior gives rates that float32 would round to the same number."""
@@ -49,9 +49,6 @@ class GammaRate(RewardBelief):
     def parameters(self) -> Parameters:
         name = self.distribution.__name__.lower()
         return {f"{name}_shape": self.shape, f"{name}_rate": self.rate}
-
-    def _log_normaliser(self) -> Array:
-        return gammaln(self.shape) - self.shape * jnp.log(self.rate)
 
 
 class RateFamily(RewardFamily):

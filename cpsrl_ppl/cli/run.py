@@ -19,6 +19,7 @@ from ..runners.sweep.study import total_steps
 from ..spec.mdp import MDP
 from ..storage.files import InUseError, replacing
 from ..team.protocols import Continuing, Episodic, TeamProtocol
+from ..team.schedules import SCHEDULES
 from ..team.strategies import NAMED
 from . import output
 from .sources import is_file, load_env, load_prior
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--horizon", type=int, help="steps in an episode (default: Gymnasium's limit, or 20)")
     add("--episodes", type=int, default=50, help="length of the episodic run (default: 50)")
     add("--steps", type=int, default=2000, help="length of the continuing run (default: 2000)")
-    add("--schedule", choices=["doubling", "tsde"], default="doubling", help="of the continuing run")
+    add("--schedule", choices=list(SCHEDULES), default="doubling", help="of the continuing run")
     add("--strategy", nargs="+", choices=list(NAMED), default=["thompson"], help="(default: thompson)")
     add("--replications", type=int, help="(default: 32, or 8 for a prior from a file)")
     add("--seed", type=int, default=0)

@@ -7,6 +7,7 @@ import xarray as xr
 from ..analysis.datatree import labels
 from ..analysis.scaling import standard_error
 from ..results.run import Run
+from ..team.schedules import SCHEDULES
 from .results import Result, checked, space_of
 
 _CLEAR_FALL = 0.8
@@ -34,14 +35,9 @@ def visits(result: Result) -> xr.DataArray:
 
 
 def epoch_bound(run: Run) -> xr.DataArray:
-    """The most epochs that the continuing protocol can have had, by team size and step.
-
-    A pair with N visits has ended at most log2(1 + 2N) epochs, and the sum of those is largest when the visits are
-    spread evenly. With M such epochs, the TSDE schedule has at most √(2MT) in all (Ouyang et al. 2017, Lemma 1).
-    """
+    """The most epochs that the continuing protocol's schedule allows, by team size and step."""
     settings = checked(run, Run).settings
     if settings["protocol"] != "continuing":
         raise ValueError("only the continuing protocol has a bound on its epochs: an episodic team plans each episode")
     pairs, steps = settings["states"] * settings["actions"], run.data["step"]
-    doublings = 1 + pairs * np.log2(1 + 2.0 * run.data["agents"] * steps / pairs)
-    return (np.sqrt(2 * doublings * steps) if settings["schedule"] == "tsde" else doublings).rename("epoch_bound")
+    return SCHEDULES[settings["schedule"]].most_epochs(pairs, run.data["agents"], steps).rename("epoch_bound")

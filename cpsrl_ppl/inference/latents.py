@@ -87,7 +87,7 @@ class Latents:
         return bool(self.program.results.factors)
 
     def evaluate(self, position: Array) -> Point:
-        """`at`, without compiling. Exact sites are given the value 1, which shows the coefficients on them."""
+        """The prior at a position, without `jit`. Exact sites are set to 1, so a parameter c * site ** p gives c."""
         ends = np.cumsum([0, *(math.prod(shape) for _, shape in self.shapes)])
         free = {name: position[ends[i] : ends[i + 1]].reshape(shape) for i, (name, shape) in enumerate(self.shapes)}
         exact: dict[str, Any] = {}

@@ -50,7 +50,10 @@ class CompiledPrior:
         return pd.DataFrame(self.routing.sites, columns=["site", "route", "reason"]).set_index("site")
 
     def require_learnable(self) -> None:
-        """Known rewards can be random only where the true MDP is drawn from the prior, which then reveals them."""
+        """Refuse an array of rewards that depends on a site which no data inform.
+
+        That is valid only if the true MDP is drawn from the prior, and the agents are told its rewards.
+        """
         if known := self.routing.taking("known"):
             raise ValueError(UNLEARNT.format(known[0]))
 
@@ -138,7 +141,7 @@ def _possible_transitions(space: MDPSpec, belief: TransitionBelief) -> np.ndarra
 
 
 def _with_open_ends(domain: RewardDomain, belief: RewardBelief, space: MDPSpec) -> RewardDomain:
-    """Without the bounds at which the density is zero or infinite, since no posterior follows from such a reward."""
+    """The domain without any bound at which the density is zero or infinite: such a reward gives no posterior."""
     pairs, bounds = np.arange(math.prod(space.shape)), []
     for bound, inwards in ((domain.low, np.inf), (domain.high, -np.inf)):
         if not domain.whole and np.any(np.abs(bound) < LARGEST_REWARD):

@@ -16,7 +16,7 @@ class World:
     successors: Array | None  # [S, A, K]; None when slot k is state k
     rewards: Array  # [S, A]; minus infinity masks an action
     terminal: Array  # [S]
-    restart: Array | None  # [S]: where terminal states lead; None when they are never left
+    restart: Array | None  # [S]: the distribution of the state after a terminal one; None if those are never left
 
     @classmethod
     def of(cls, mdp: MDP, *, restarts: bool = False) -> Self:

@@ -76,7 +76,7 @@ def _team(run: Run) -> Iterator[Card]:
         yield Card("Diversity of policies", reading, figures.diversity(run))
     if not episodic:
         reading = (
-            "The team replans when a pooled count doubles. Lines are the most in any replication; dashed, the bound."
+            "The team replans at the start of each epoch. Lines are the most in any replication; dashed, the bound."
         )
         yield Card("Epochs", reading, figures.epochs(run))
     if len(sizes) > 1 or len(run.settings["strategies"]) > 1:

@@ -20,6 +20,6 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 def first_true_index(faults: np.ndarray) -> tuple[int, ...] | None:
     """The index of the first true entry, if there is one."""
-    if not faults.any():
+    if not np.count_nonzero(faults):  # faster than `any` on the short arrays of a live report
         return None
     return tuple(int(i) for i in np.unravel_index(faults.argmax(), faults.shape))

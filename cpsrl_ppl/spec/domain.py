@@ -9,7 +9,7 @@ from ..runtime.checks import first_true_index
 from .mdp_spec import MDPSpec
 
 LARGEST_REWARD = 1e100  # leaves room to square a reward, divide it by a small variance, and sum many
-ABOVE_ZERO = float(np.finfo(float).tiny)
+ABOVE_ZERO = float(np.finfo(float).tiny)  # the inclusive bound that stands for > 0
 
 
 class RewardDomain(NamedTuple):

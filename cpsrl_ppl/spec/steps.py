@@ -1,6 +1,6 @@
 """The one record by which data enter, and its validator.
 
-Logs, live reports, Gymnasium and the true MDP of a simulation all become `Steps`, and pass through `validate`.
+Logs, live reports and Gymnasium's steps pass through `validate`, as do the possible transitions of a simulation's MDP.
 """
 
 from typing import Any, NamedTuple, Self
@@ -38,7 +38,7 @@ class Steps(NamedTuple):
         if rewards.dtype.kind not in "biufO":
             raise TypeError(f"rewards must be numbers, not {rewards.dtype}")
         ended = None if terminated is None else checked_flags("terminated", terminated, len(states))
-        return cls(states, actions, rewards.astype(float), next_states, ended)
+        return cls(states, actions, rewards.astype(float, copy=False), next_states, ended)
 
     def take(self, rows: Array) -> Self:
         return jax.tree.map(lambda column: column[rows], self)
@@ -53,7 +53,7 @@ class Steps(NamedTuple):
 def validate(
     steps: Steps, spec: MDPSpec, source: str, domain: RewardDomain = ANY_REWARD, restarts: bool = False
 ) -> tuple[Steps, np.ndarray | slice]:
-    """Settle the endings of these steps, drop the idle ones, and refuse any that `spec` or `domain` rules out.
+    """Send terminating steps to a terminal state, drop idle ones, and refuse any that `spec` or `domain` rules out.
 
     Gives the steps to learn from, and their rows among the given ones. `source` opens an error's message, as in
     "the steps hold". With `restarts`, a terminal state may be followed by a start state.

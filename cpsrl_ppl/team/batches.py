@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.arrays import joined
+from ..runtime.arrays import Array, joined, wide_jit
 from ..runtime.limits import memory
 from ..runtime.parallel import CELL_BYTES, on_cores
+from ..spec.statistics import Statistics
 from .config import TeamConfig
+from .planning import Plans, Requests, plan_agents
 
 LEAST_SHARE = 2**18  # in units of `plan_cost`: a few milliseconds, which is worth handing to another core
 
@@ -38,3 +41,13 @@ def plan_in_batches(
         return jax.tree.map(lambda rows: np.asarray(rows)[:size], made)
 
     return joined(on_cores(batch, range(0, count, longest), threads))
+
+
+def batch_plans(config: TeamConfig, statistics: Statistics, epoch: Array, requests: Requests, count: Array) -> Plans:
+    """`plan_agents` as a call of its own, whose results all have a row for each request."""
+    size = len(requests.agents)
+    plans = plan_agents(config, statistics, epoch, requests, count, jnp.zeros_like(config.no_policies(size)))
+    return plans._replace(failed=jnp.full(size, plans.failed))
+
+
+plan_batch = wide_jit(batch_plans)

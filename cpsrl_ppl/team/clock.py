@@ -27,7 +27,7 @@ class Clock(NamedTuple):
     began: Array  # the time at which this one did
     deadline: Array  # the time at which it ends
     visit_limits: Array | None  # [S, A]: it ends when any pair's visits reach its limit
-    renewed: Array  # the last epoch at which all agents had to give up the draws that they keep
+    renewed: Array  # the last epoch at which agents with memory had to discard it and draw afresh
     due: Array  # the epoch is over, so the next thing to do is to replan
 
     @classmethod
@@ -42,17 +42,19 @@ class Clock(NamedTuple):
         deadline = NEVER if length is None else time + length
         return type(self)(time, epoch, time, deadline, config.visit_limits(visits), renewed, np.False_)
 
-    def after_visits(self, visits: Array, states: Array, actions: Array, counted: Array = True) -> Self:
+    def after_visits(self, visits: Array, states: Array, actions: Array, counted: Array | None = None) -> Self:
         """After steps at these pairs have been added to the pooled `visits`."""
         if self.visit_limits is None:
             return self
-        return self.ending_if((counted & (visits[states, actions] >= self.visit_limits[states, actions])).any())
+        reached = visits[states, actions] >= self.visit_limits[states, actions]
+        return self.ending_if((reached if counted is None else reached & counted).any())
 
     def at(self, time: Array) -> Self:
-        return self._replace(time=time, due=self.due | (time >= self.deadline))
+        """Move to this time, which ends the epoch if it reaches the deadline."""
+        return type(self)(time, *self[1:-1], self.due | (time >= self.deadline))
 
     def ending_if(self, condition: Array) -> Self:
-        return self._replace(due=self.due | condition)
+        return type(self)(*self[:-1], self.due | condition)
 
     def needs_fresh_draw(self, starts_episode: Array, last_planned: Array) -> Array:
         """Whether an agent that keeps its draw, and whose plan is from the epoch `last_planned`, must start anew."""
@@ -63,6 +65,6 @@ class Clock(NamedTuple):
         return nested(**dict(zip(_SAVED_AS, self, strict=True)))
 
     def unpack(self, arrays: Arrays) -> Self:
-        """The saved clock of a team whose clock starts like this one."""
+        """The clock that `pack` saved. Fields that are None in this one stay None."""
         saved = (None if own is None else arrays[name][()] for name, own in zip(_SAVED_AS, self, strict=True))
         return type(self)(*saved)

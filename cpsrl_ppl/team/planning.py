@@ -127,7 +127,7 @@ def memory_shapes(config: TeamConfig) -> Any:
     return jax.eval_shape(_first_memory, config, config.model.no_statistics())
 
 
-def signed(config: TeamConfig) -> TeamConfig:
+def with_signature(config: TeamConfig) -> TeamConfig:
     """The config with a hash of a user's traced strategy, so that it recompiles if variables that it reads change."""
     if type(config.strategy) in NAMED.values():
         return config

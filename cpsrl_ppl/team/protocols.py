@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax.numpy as jnp
-
 from ..planning import finite, stationary
 from ..planning.world import World
 from ..runtime.arrays import Array
@@ -25,7 +23,7 @@ class Episodic:
 
     @property
     def stages(self) -> int:
-        """How many rules a policy has."""
+        """The number of decision rules in a policy: one for each step of an episode."""
         return self.horizon
 
     @property
@@ -35,8 +33,7 @@ class Episodic:
 
     def solve(self, world: World) -> tuple[Array, Array]:
         """A policy `[stages, S]`, and whether it can be trusted."""
-        policy, values = finite.solve(world.as_float64().centred(), self.horizon, policy_only=True)
-        return policy, jnp.isfinite(values).all()
+        return finite.best_policy(world, self.horizon)
 
     def solves_sparse_rows(self, states: int) -> bool:
         """Whether `solve` is as reliable on lists of successors as on dense rows."""
@@ -82,7 +79,10 @@ class Continuing:
         return time == 0
 
     def renews_draws(self, time: Array, last_plan: Array) -> Array:
-        """Whenever the time has passed a power of 2. A pessimistic draw kept for good would never be tested."""
+        """True if the time has passed a power of 2 since the last plan.
+
+        Otherwise an agent could keep a pessimistic draw for ever, and never test it.
+        """
         has_more_bits = (time ^ last_plan) > last_plan
         return (time == 0) | has_more_bits
 

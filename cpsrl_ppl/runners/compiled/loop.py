@@ -14,6 +14,7 @@ from ...runtime.arrays import Array, array_module, wide_jit
 from ...runtime.parallel import block_width, for_blocks, put_block, vmap_unless_single
 from ...spec.statistics import Statistics
 from ...spec.steps import Steps
+from ...team.batches import batch_plans
 from ...team.clock import Clock
 from ...team.config import TeamConfig
 from ...team.planning import Plans, Requests, plan_agents
@@ -61,14 +62,11 @@ def requests_of(config: TeamConfig, state: State, clock: Clock, positions: Array
 
 
 @wide_jit
-def plan_batch(
+def plan_and_judge(
     config: TeamConfig, env: SimulatedEnv, statistics: Statistics, epoch: Array, requests: Requests, count: Array
 ) -> JudgedPlans:
-    size = len(requests.agents)
-    plans = plan_agents(config, statistics, epoch, requests, count, jnp.zeros_like(config.no_policies(size)))
-    return JudgedPlans(
-        plans.policies, _policy_regrets(config, env, plans.policies, count), jnp.full(size, plans.failed)
-    )
+    plans = batch_plans(config, statistics, epoch, requests, count)
+    return JudgedPlans(plans.policies, _policy_regrets(config, env, plans.policies, count), plans.failed)
 
 
 @wide_jit

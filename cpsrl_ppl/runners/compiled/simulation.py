@@ -119,7 +119,7 @@ class Simulation:
 
         def plan(agents: np.ndarray, count: int) -> JudgedPlans:
             requests = Requests(agents, positions[agents], None, np.ones(1, bool), None)
-            return loop.plan_batch(config, self.env, state.statistics, epoch, requests, count)
+            return loop.plan_and_judge(config, self.env, state.statistics, epoch, requests, count)
 
         made = plan_in_batches(config, plan, int(config.planners), min(capacity, _BATCH), cores)
         return joined([made, JudgedPlans(*(np.zeros_like(x, shape=(capacity - len(x), *x.shape[1:])) for x in made))])

@@ -20,7 +20,7 @@ from ...spec.mdp_spec import MDPSpec
 from ...spec.steps import Steps, checked_flags, checked_indices, validate
 from ...storage.archive import Archive, Arrays, under
 from ...team.config import TeamConfig
-from ...team.planning import signed
+from ...team.planning import with_signature
 from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protocol
 from ...team.strategies import NAMED, strategy_of
 from ...team.strategies.base import Strategy
@@ -82,7 +82,7 @@ class Coordinator:
         prior.require_learnable()
         experience = Experience.empty(prior.space) if experience is None else prior.accept(experience)
         key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
-        config = signed(TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents))
+        config = with_signature(TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents))
         return LiveTeam(config, experience, self.seed)
 
     @property
@@ -161,7 +161,7 @@ class Coordinator:
 
     @property
     def epochs(self) -> int:
-        """How many times the team has replanned."""
+        """How many times the team has planned."""
         return int(self._team.clock.epoch)
 
     @property
@@ -231,7 +231,7 @@ class Coordinator:
             return pack_team(self._team) | {"reports": np.fromiter(self._reports, np.int64)}
 
     def _who(self, agents: Any, count: int, *, repeat: bool = False) -> np.ndarray:
-        """One agent for each of `count` entries. With `repeat`, a single number stands for them all."""
+        """The agent of each of `count` entries. With `repeat`, a single agent stands for them all."""
         who = self._everyone if agents is None else checked_indices("agents", agents, self.agents)
         if len(who) == count:
             return who

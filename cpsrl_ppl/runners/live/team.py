@@ -9,22 +9,21 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ...runtime.arrays import Array, to_host, wide_jit, with_float64
+from ...runtime.arrays import Array, to_host, with_float64
 from ...runtime.limits import cores, require_memory
 from ...runtime.streams import Stream
 from ...spec.experience import Experience
 from ...spec.statistics import Statistics
 from ...spec.steps import Steps
-from ...team.batches import plan_in_batches
+from ...team.batches import plan_batch, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
-from ...team.planning import Plans, Requests, draw_positions, memory_shapes, plan_agents, require_solved
+from ...team.planning import Requests, draw_positions, memory_shapes, require_solved
 from .buffer import StepBuffer
 
-_BATCH = 32  # agents that plan in one call of compiled code, unless they have memories to be copied in
+_BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
 
 
 class LiveTeam:
@@ -54,7 +53,7 @@ class LiveTeam:
         self.policies = config.no_policies(agents + config.strategy.shared)
         self.planned = np.zeros(agents, np.int64)  # the epoch of its policy; 0 before its first
         self.stage = np.zeros(agents, np.int64)  # the actions that it has taken in this episode
-        self.last_state = np.zeros(agents, np.int64)  # in which it acted
+        self.last_state = np.zeros(agents, np.int64)  # the state in which it last acted
         self.ended = np.zeros(agents, bool)  # its episode is over early
 
     def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -67,7 +66,7 @@ class LiveTeam:
         return self.policies[agents, stage, states].astype(np.int64)
 
     def observe(self, steps: Steps, reported: int) -> None:
-        """Pool valid steps, which came in a report of this many with the idle ones."""
+        """Pool valid steps. `reported` also counts the idle ones that validation dropped, and advances the clock."""
         self.buffer.add(steps)
         self.reported += reported
         time = self.reported // len(self.stage)  # one step from each agent makes a joint step
@@ -131,7 +130,7 @@ class LiveTeam:
         def plan(rows: np.ndarray, size: int) -> Any:
             memories, earlier = jax.tree.map(lambda x: x[planners[rows]], (self.memories, self.earlier))
             requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier)
-            return _plan_batch(config, data, clock.epoch, requests, size)
+            return plan_batch(config, data, clock.epoch, requests, size)
 
         capacity = config.width if self.earlier else max(config.width, _BATCH)
         plans = plan_in_batches(config, plan, count, capacity, cores())
@@ -147,10 +146,3 @@ class LiveTeam:
 
 def _without_raw_rewards(statistics: Statistics) -> Statistics:
     return replace(statistics, raw_rewards=None)
-
-
-@wide_jit
-def _plan_batch(config: TeamConfig, statistics: Statistics, epoch: Array, requests: Requests, count: Array) -> Plans:
-    size = len(requests.agents)
-    plans = plan_agents(config, statistics, epoch, requests, count, jnp.zeros_like(config.no_policies(size)))
-    return plans._replace(failed=jnp.full(size, plans.failed))

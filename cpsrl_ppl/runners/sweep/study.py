@@ -20,7 +20,7 @@ from ...spec.domain import ANY_REWARD
 from ...spec.mdp import MDP
 from ...spec.statistics import Statistics
 from ...team.config import TeamConfig
-from ...team.planning import memory_shapes, signed
+from ...team.planning import memory_shapes, with_signature
 from ...team.protocols import Episodic, TeamProtocol
 from ...team.strategies.base import Strategy
 from ..compiled.environment import SimulatedEnv
@@ -181,7 +181,9 @@ class Study:
         """For each strategy, what its tasks have in common."""
         teams, max_agents, key = {}, max(self.agents), Stream.PLANS.key(self.seed, 0)
         for label, strategy in self.strategies.items():
-            config = signed(TeamConfig.of(self.prior.model, max_agents, key, self.protocol, strategy, max_agents))
+            config = with_signature(
+                TeamConfig.of(self.prior.model, max_agents, key, self.protocol, strategy, max_agents)
+            )
             teams[label] = config, Sweep(self.runs, max_agents, memory_shapes(config))
         return teams
 

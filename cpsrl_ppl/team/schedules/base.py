@@ -19,6 +19,10 @@ class Schedule:
         """The most joint steps that the epoch may last, given when it starts and how long the last one was."""
         return None
 
+    def most_epochs(self, pairs: int, agents: Array, steps: Array) -> Array:
+        """On the host, for reports: a bound on the number of epochs in this many steps."""
+        return steps + 0 * agents
+
 
 def grown(visits: Array, factor: float) -> Array:
     """Limits at `factor` times these visits, and at least one visit more."""
