@@ -64,3 +64,12 @@ def test_refitting_the_default_prior_leaves_agents_where_they_are_in_their_episo
     assert stages == [(step, step) for step in range(5)] * 2
     assert training.coordinator.epochs == 10
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(training)).policy, training.policy)
+
+
+def test_a_continuing_teams_own_log_can_seed_another():
+    prior = cp.priors.dirichlet(3, 1, terminal=np.array([False, False, True]))
+    steps = pd.DataFrame({"state": [0, 1, 2], "action": 0, "reward": [1.0, 2.0, 0.0], "next_state": [1, 2, 0]})
+    live = cp.Coordinator(prior, cp.Continuing())
+    live.observe(*(steps[name].values for name in steps))
+    seeded = cp.Coordinator(prior, cp.Continuing(), experience=cp.read_log(steps))
+    assert seeded.experience.visits.tolist() == live.experience.visits.tolist() == [[1], [1], [0]]

@@ -225,3 +225,23 @@ def test_a_posterior_does_not_start_from_the_truth():
     truths = {with_float64(draw_from)(compiled, 0, replication).position.item() for replication in range(4)}
     posterior = cp.fit(prior, NOTHING)
     assert not truths & {*posterior._fitted.state.chains.position.ravel(), *posterior.sample_sites(256)["idle"]}
+
+
+def test_a_live_team_keeps_its_strategys_arrays_as_they_were_when_it_was_made():
+    bonus = np.zeros(2)
+
+    @dataclass(frozen=True)
+    class Lured(cp.Strategy):
+        name = "lured"
+        scale: np.ndarray
+
+        def world(self, view, key):
+            world = view.sample(key)
+            return replace(world, rewards=0 * world.rewards + bonus * self.scale)
+
+    teams = []
+    for bonus[:], scale in [([0, 1], [1, 1]), ([1, 0], [1, 1]), ([1, 0], [-1, 1])]:
+        teams.append(cp.Coordinator(cp.priors.dirichlet(3, 2), cp.Episodic(horizon=1), strategy=Lured(np.array(scale))))
+    assert [team.act(0) for team in teams] == [1, 0, 1]
+    with pytest.raises(ValueError, match="has changed since this team was made"):
+        pickle.dumps(teams[0])

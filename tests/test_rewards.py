@@ -169,3 +169,16 @@ def test_a_users_batch_of_compound_distributions_can_be_indexed():
     expected = stats.truncnorm(-locations, np.inf, locations).mean()
     np.testing.assert_allclose(batch[1].mean_rewards, expected[1], rtol=1e-6)
     np.testing.assert_allclose(batch[[2, 0]].mean_rewards, expected[[2, 0]], rtol=1e-6)
+
+
+def test_a_huge_count_keeps_the_spread_of_its_rate():
+    """The bound is six standard errors: a false failure has a chance under 1e-8."""
+
+    def prior():
+        return cp.MDP(np.ones((1, 1, 1)), dist.Poisson(numpyro.sample("rate", dist.Gamma(3.0, 2.0).expand([1, 1]))))
+
+    seen = cp.read_log(pd.DataFrame({"state": 0, "action": 0, "reward": [1e15] * 10, "next_state": 0}))
+    rates = np.asarray(cp.fit(prior, seen).sample(4000).mean_rewards).ravel()
+    scores = (rates - (3 + 1e16) / 12) / (1e8 / 12)
+    assert abs(scores.mean()) < 0.095
+    assert abs(scores.std() - 1) < 0.07

@@ -24,5 +24,5 @@ class PoissonRewards(GammaRate):
 class Poisson(RateFamily):
     name = "poisson"
     distributions = (dist.Poisson,)
-    domain = RewardDomain(low=0.0, whole=True)
+    domain = RewardDomain(low=0.0, high=2.0**53, whole=True)  # beyond it, floats skip whole numbers
     belief_class = PoissonRewards

@@ -16,6 +16,7 @@ from ..runtime.arrays import Array, on_cpu
 
 _LANES = 16  # a repair pass redraws at most one entry in each group of this many
 _PASSES = 64  # the most repair passes. Only a shape that is not finite needs that many: 95% of proposals pass
+_HUGE = 1e8  # from this shape on, float32 is too coarse for a variate's spread
 _barrier = lax.optimization_barrier  # or XLA would recompute the value inside every loop that reads it
 
 
@@ -25,9 +26,11 @@ def gamma(key: Array, shape: Array, dtype: Any, *, may_be_small: bool = True, by
     `by_rows` rescales each row so that it cannot underflow, which leaves it proportional to a Dirichlet draw.
     """
     a = _barrier(shape.ravel().astype(dtype))
-    draw = _gamma(key, 1, _barrier(jnp.where(a == 0, 1e9, a + (a < 1)).astype(jnp.float32))).astype(dtype)
-    if dtype != jnp.float32:  # undo the rounding of the shape to float32, which a huge shape's spread would not hide
+    is_drawn = (a > 0) if dtype == jnp.float32 else (a > 0) & (a < _HUGE)
+    draw = _gamma(key, 1, _barrier(jnp.where(is_drawn, a + (a < 1), 1e9).astype(jnp.float32))).astype(dtype)
+    if dtype != jnp.float32:  # undo the rounding of the shape to float32
         draw *= jnp.where(a > 1, a / a.astype(jnp.float32), 1)
+        draw = lax.cond((a >= _HUGE).any(), lambda: jnp.where(a >= _HUGE, _huge_gamma(key, a), draw), lambda: draw)
     if may_be_small:
         exponent = _barrier(jnp.where(a < 1, -_exponential(key, 0, a.size).astype(dtype) / a, 0))
         if by_rows:
@@ -137,6 +140,12 @@ def _propose(key: Array, block: Array | int, d: Array) -> Array:
     accept = _uniform(accept_words) < jnp.exp(3 * d * jnp.where(abs(w) < 0.1, series, direct))
     value = jnp.where(abs(w) < 0.1, d + d * w * (3 + w * (3 + w)), d * (1 + w) ** 3)
     return _barrier(jnp.where(accept & (w > -1), value, -d))
+
+
+def _huge_gamma(key: Array, a: Array) -> Array:
+    """The method's candidate, in float64. At such shapes it would be rejected less than once in 2³¹ times."""
+    d = a - 1 / 3
+    return d * (1 + jax.random.normal(key, a.shape, a.dtype) * lax.rsqrt(9 * d)) ** 3
 
 
 def _gamma(key: Array, block: Array | int, a: Array) -> Array:

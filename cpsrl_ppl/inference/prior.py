@@ -65,11 +65,11 @@ class CompiledPrior:
         latents = self.model.latents if self.routing.taking("nuts") else None
         return replace(self.model, space=space, rewards=FixedRewards(truth.reward_model), latents=latents)
 
-    def accept(self, experience: Experience) -> Experience:
+    def accept(self, experience: Experience, restarts: bool = False) -> Experience:
         """The experience in this prior's layout, if the prior can explain it."""
         if not isinstance(experience, Experience):
             raise TypeError(f"experience must be a cp.Experience, not {type(experience).__name__}")
-        accepted = experience.within(self.space, self.domain)
+        accepted = experience.within(self.space, self.domain, restarts)
         if missing := [name for name in self.model.statistics if getattr(experience, name) is None]:
             needed = missing[0].replace("_", " ")
             raise ValueError(f"this prior learns from the {needed} of experience, which this one did not keep")

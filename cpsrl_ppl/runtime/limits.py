@@ -20,6 +20,12 @@ def cores() -> int:
     return min(available, int(cap), *_container_cores())
 
 
+def cap_threads() -> None:
+    """Tell XLA how many threads it may use. It reads that once, at JAX's first computation."""
+    if cores() < (os.cpu_count() or 1):
+        os.environ.setdefault("PJRT_NPROC", str(cores()))
+
+
 @functools.cache
 def memory() -> float:
     """In bytes."""

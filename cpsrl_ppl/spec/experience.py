@@ -83,7 +83,7 @@ class Experience(Statistics):
             extremes = _widened(extremes, *self.raw_rewards.used)
         return replace(self, raw_rewards=None, extreme_rewards=extremes)
 
-    def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD) -> Self:
+    def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> Self:
         """The same experience in the layout of a prior's space and reward domain, which must allow all of it.
 
         States and actions that have names are matched by name, and others by position.
@@ -92,7 +92,7 @@ class Experience(Statistics):
         after = np.asarray(own.support.successors)[s, a, k]
         states, actions = align(own, space, np.concatenate([s, after]), a)
         edges = Steps(states[s], actions[a], np.zeros(len(s)), states[after], states[after] == UNNAMED)
-        edges, kept = validate(edges, space, _SOURCE)
+        edges, kept = validate(edges, space, _SOURCE, restarts=restarts)
         counts = np.zeros(space.support.shape, np.int64)
         np.add.at(counts, (edges.states, edges.actions, edges.slots), np.asarray(self.transition_counts)[s, a, k][kept])
 

@@ -1,5 +1,7 @@
 """What stays fixed while a team plays."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,7 +11,16 @@ from ..runtime.arrays import Array, pytree, static
 from ..runtime.parallel import block_width
 from .protocols import TeamProtocol
 from .schedules.base import grown
+from .strategies import NAMED
 from .strategies.base import Strategy
+
+
+@dataclass(frozen=True)
+class Signed:
+    """A strategy, as compiled code knows it: two are interchangeable exactly if their signatures are equal."""
+
+    strategy: Strategy = field(compare=False)
+    signature: Hashable = field(default_factory=object)  # by default equal to no other
 
 
 @pytree
@@ -20,9 +31,8 @@ class TeamConfig:
     agents: Array
     key: Array  # of the team's draws
     protocol: TeamProtocol = static()
-    strategy: Strategy = static()
+    signed: Signed = static()
     width: int = static()  # how many agents plan at once
-    signature: str | None = static(default=None)  # a hash of a user's traced strategy, so that an edit recompiles
 
     @classmethod
     def of(
@@ -30,7 +40,12 @@ class TeamConfig:
     ) -> Self:
         """Teams of up to `max_agents` share compiled code."""
         width = block_width(model.space.support.mask.size, 1 if strategy.shared else max_agents)
-        return cls(model, np.int64(agents), key, protocol, strategy, width)
+        signed = Signed(strategy, strategy) if type(strategy) in NAMED.values() else Signed(strategy)
+        return cls(model, np.int64(agents), key, protocol, signed, width)
+
+    @property
+    def strategy(self) -> Strategy:
+        return self.signed.strategy
 
     @property
     def planners(self) -> Array:

@@ -25,7 +25,7 @@ from ..runtime.parallel import for_blocks, put_block, vmap_unless_single
 from ..sampling import sampler_for
 from ..sampling.base import Health
 from ..spec.statistics import Statistics
-from .config import TeamConfig
+from .config import Signed, TeamConfig
 from .strategies import NAMED
 from .strategies.base import Strategy, View
 
@@ -128,8 +128,8 @@ def memory_shapes(config: TeamConfig) -> Any:
 
 
 def with_signature(config: TeamConfig) -> TeamConfig:
-    """The config with a hash of a user's traced strategy, so that it recompiles if variables that it reads change."""
-    if type(config.strategy) in NAMED.values():
+    """Sign a user's strategy with a hash of its trace, which covers its fields and the variables that it reads."""
+    if type(strategy := config.strategy) in NAMED.values():
         return config
 
     def behaviour(config: TeamConfig, statistics: Statistics) -> Any:
@@ -138,7 +138,18 @@ def with_signature(config: TeamConfig) -> TeamConfig:
         return config.strategy.world(view, config.key), config.strategy.remember(view, config.key)
 
     with isolated():
-        return replace(config, signature=Program.of(behaviour, config, config.model.no_statistics()).digest)
+        digest = Program.of(behaviour, config, config.model.no_statistics()).digest
+    signature = digest, strategy.shared, strategy.growth, strategy.supports_sparse_rows
+    return replace(config, signed=Signed(strategy, signature))
+
+
+def require_unchanged(config: TeamConfig) -> None:
+    """Call this before a signed strategy is traced again, or an edit would be compiled under the old signature."""
+    if with_signature(config).signed != config.signed:
+        raise ValueError(
+            f"a variable that strategy {config.strategy.label!r} reads has changed since this team was made: "
+            "put it back, or make a new team"
+        )
 
 
 def _first_view(config: TeamConfig, statistics: Statistics) -> View:

@@ -20,7 +20,7 @@ from ...spec.mdp_spec import MDPSpec
 from ...spec.steps import Steps, checked_flags, checked_indices, validate
 from ...storage.archive import Archive, Arrays, under
 from ...team.config import TeamConfig
-from ...team.planning import with_signature
+from ...team.planning import require_unchanged, with_signature
 from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protocol
 from ...team.strategies import NAMED, strategy_of
 from ...team.strategies.base import Strategy
@@ -80,7 +80,8 @@ class Coordinator:
     @with_float64
     def _new_team(self, prior: CompiledPrior, experience: Experience | None) -> LiveTeam:
         prior.require_learnable()
-        experience = Experience.empty(prior.space) if experience is None else prior.accept(experience)
+        restarts = self.protocol.is_continuing
+        experience = Experience.empty(prior.space) if experience is None else prior.accept(experience, restarts)
         key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
         config = with_signature(TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents))
         return LiveTeam(config, experience, self.seed)
@@ -213,7 +214,9 @@ class Coordinator:
         self.__setstate__(((compiled, *setup, settings["seed"], strategy), arrays))
         return self
 
+    @with_float64
     def __getstate__(self) -> Any:
+        require_unchanged(self._team.given_config)
         return (self.prior, self.protocol, self.agents, self.seed, self.strategy), self._pack()
 
     def __setstate__(self, state: Any) -> None:

@@ -20,7 +20,8 @@ from ...spec.steps import Steps
 from ...team.batches import plan_batch, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
-from ...team.planning import Requests, draw_positions, memory_shapes, require_solved
+from ...team.planning import Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
+from ...team.strategies import NAMED
 from .buffer import StepBuffer
 
 _BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
@@ -55,6 +56,11 @@ class LiveTeam:
         self.stage = np.zeros(agents, np.int64)  # the actions that it has taken in this episode
         self.last_state = np.zeros(agents, np.int64)  # the state in which it last acted
         self.ended = np.zeros(agents, bool)  # its episode is over early
+
+        self.given_config, self._compiled = config, set[Any]()  # the batch sizes and data shapes planned for so far
+        if type(config.strategy) not in NAMED.values():  # compile a user's now, before its variables can change
+            draws, everyone = np.zeros((planners, model.dimension)), np.arange(planners)
+            self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool))
 
     def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
         starts = self._starts_episode(agents, states)
@@ -126,14 +132,7 @@ class LiveTeam:
             rng = Stream.REFIT.generator(self.seed, 0, refits)
             sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, count, rng, clock.time)
             refits += 1
-
-        def plan(rows: np.ndarray, size: int) -> Any:
-            memories, earlier = jax.tree.map(lambda x: x[planners[rows]], (self.memories, self.earlier))
-            requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier)
-            return plan_batch(config, data, clock.epoch, requests, size)
-
-        capacity = config.width if self.earlier else max(config.width, _BATCH)
-        plans = plan_in_batches(config, plan, count, capacity, cores())
+        plans = self._plans(data, draws, clock.epoch, planners, fresh)
         require_solved(plans.failed.any(), clock.epoch)
 
         if self.earlier:
@@ -142,6 +141,20 @@ class LiveTeam:
                 table[planners] = rows
         self.sampler_state, self.unused_draws, self.refits = sampler_state, draws[count:], refits
         return plans.policies
+
+    def _plans(self, data: Statistics, draws: Array, epoch: Array, planners: Array, fresh: Array) -> Plans:
+        config = self.config
+
+        def plan(rows: np.ndarray, size: int) -> Any:
+            if (shapes := (size, data.raw_rewards and data.raw_rewards.values.shape)) not in self._compiled:
+                require_unchanged(self.given_config)
+                self._compiled.add(shapes)
+            memories, earlier = jax.tree.map(lambda x: x[planners[rows]], (self.memories, self.earlier))
+            requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier)
+            return plan_batch(config, data, epoch, requests, size)
+
+        capacity = config.width if self.earlier else max(config.width, _BATCH)
+        return plan_in_batches(config, plan, len(planners), capacity, cores())
 
 
 def _without_raw_rewards(statistics: Statistics) -> Statistics:

@@ -124,17 +124,23 @@ class Journal:
             self._read_outcomes(_read(file, "set of runs"))
         for file in folder.glob("paused-*.npz"):
             about = _read(file, "paused run").settings
-            self._paused[Task(*about["task"])] = about["step"]
+            self._paused[self._task(*about["task"])] = about["step"]
 
     def _read_outcomes(self, saved: Archive) -> None:
         study = self.study
         for i, labels in enumerate(saved.settings["tasks"]):
-            task, records = Task(*labels), unpack_totals(saved.arrays["records"][i])
+            task, records = self._task(*labels), unpack_totals(saved.arrays["records"][i])
             inspected = task.replication < study.inspected and not study.env
             drawn = draw_from(study.prior, study.seed, task.replication) if inspected else None
             capacity = max(study.agents) * study.steps
             history = unpack_history(under(saved.arrays, f"history/{i}"), study.prior.model, capacity)
             self.outcomes[task] = Outcome(records, *history, drawn)
+
+    def _task(self, label: str, agents: int, replication: int) -> Task:
+        """A saved task. Format 1 labelled a strategy by the name that it inherited, where we now use its class."""
+        strategies = self.study.strategies
+        formerly = {ours.replace(type(each).__name__, each.name, 1): ours for ours, each in strategies.items()}
+        return Task(label if label in strategies else formerly[label], agents, replication)
 
     def _paused_file(self, task: Task) -> Path:
         assert self.folder is not None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution
 
 from ...beliefs.base import RewardBelief, Rows, TransitionBelief
@@ -68,7 +69,8 @@ class Strategy:
     def label(self) -> str:
         """The name, with any settings that are not the defaults. A class that only inherits a name goes by its own."""
         name = self.name if "name" in vars(type(self)) or "name" in vars(self) else type(self).__name__
-        changed = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if getattr(self, f.name) != f.default]
+        settings = [(each.name, getattr(self, each.name), each.default) for each in fields(self)]
+        changed = [f"{option}={value!r}" for option, value, default in settings if not np.array_equal(value, default)]
         return f"{name}({', '.join(changed)})" if changed else name
 
     def world(self, view: View, key: Array) -> World:
