@@ -10,7 +10,15 @@ from timing import gallery, row, table
 
 import cpsrl_ppl as cp
 
-HORIZONS = {"queue": 10, "promotions": 10, "hierarchical": 10, "terrain": 10, "heavy_tails": 2}
+HORIZONS = {
+    "queue": 10,
+    "promotions": 10,
+    "hierarchical": 10,
+    "terrain": 10,
+    "heavy_tails": 2,
+    "regimes": 10,
+    "robust": 10,
+}
 
 
 def main():

@@ -38,7 +38,7 @@ def compare(name):
             state, _, health = sampler_for(model).update(model, state, experience, AGENTS, rng)
             sizes.append(health.ess)
 
-    ours, sites = cold_and_warm(follow, 1)[1] / EPISODES, set(model.latents.labels)
+    ours, sites = cold_and_warm(follow, 1)[1] / EPISODES, set(model.latents.layout.labels)
 
     @functools.partial(jax.jit, static_argnums=1)
     def afresh(experience, draws):

@@ -8,6 +8,7 @@ from .inference.prior import routes
 from .logs import read_log, recommend
 from .planning.planner import Plan, plan
 from .planning.structure import bias_span, communicating_classes, diameter, graph, reachable
+from .ppl.zeros import allow_zero_concentrations
 from .reporting import report
 from .results.posterior import Posterior, fit
 from .results.run import Run, load
@@ -16,6 +17,7 @@ from .runners.gymnasium.train import train
 from .runners.live.coordinator import Coordinator
 from .runtime.checks import ConvergenceError
 from .runtime.version import __version__
+from .spec.distributions import WithMean, ZeroInflated
 from .spec.experience import Experience
 from .spec.mdp import MDP
 from .spec.support import Support
@@ -36,6 +38,8 @@ __all__ = [
     "Run",
     "Strategy",
     "Support",
+    "WithMean",
+    "ZeroInflated",
     "__version__",
     "bias_span",
     "calibrate",
@@ -59,3 +63,5 @@ __all__ = [
     "strategies",
     "train",
 ]
+
+allow_zero_concentrations()

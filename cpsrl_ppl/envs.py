@@ -47,6 +47,7 @@ def bipolar_chain(states: int = 100, seed: int = 0) -> MDP:
     """From the middle of a line, each step costs 1; a coin decides which end pays `states` and which costs that much.
 
     An agent that keeps changing its mind reaches neither (Dimakopoulou and Van Roy 2018). Their horizon is 150.
+    Their prior is `cp.priors.one_of([bipolar_chain(seed=0), bipolar_chain(seed=1)])`, the two sides of the coin.
     """
     last = whole_number("states", states, 4) - 1
     prize = states * np.random.default_rng(whole_number("seed", seed, 0)).choice([-1, 1])

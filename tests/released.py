@@ -28,6 +28,12 @@ def truncated():
     return cp.MDP(np.eye(S)[NEXT], dist.TruncatedNormal(level * PAY, 1.0, low=-1.0))
 
 
+def mixed():
+    """Format 1 gave a mixture to NUTS whole, with no site for its component."""
+    parts = dist.MixtureSameFamily(dist.Categorical(np.array([0.5, 0.5])), dist.Normal(np.array([-1.0, 1.0]), 0.3))
+    return cp.MDP(np.eye(S)[NEXT], dist.Normal(numpyro.sample("level", parts) * PAY, 1.0))
+
+
 def told():
     """The rewards are random, and the agents are told them."""
     rows = numpyro.sample("rows", dist.Dirichlet(jnp.ones((S, A, S))))
@@ -55,9 +61,10 @@ TEAMS = {
     "shared": (cp.priors.dirichlet(S, A), cp.Episodic(H), "shared"),
     "counted": (counted, cp.Episodic(H), "thompson"),
     "truncated": (truncated, cp.Episodic(H), "thompson"),
+    "mixed": (mixed, cp.Episodic(H), "thompson"),
     "restless": (cp.priors.dirichlet(S, A), cp.Continuing(), Restless()),
 }
-STUDIES = {"counted": counted, "told": told}
+STUDIES = {"counted": counted, "mixed": mixed, "told": told}
 SWEEP = {"protocol": cp.Episodic(H), "agents": 2, "episodes": 2, "replications": 2}
 
 

@@ -161,7 +161,7 @@ def test_loo_matches_the_exact_predictive_probabilities():
 
 def test_arviz_takes_a_checkpoint_as_it_is(run):
     tree = run.to_datatree(agents=16, step=15)
-    groups = "posterior prior sample_stats log_likelihood posterior_predictive prior_predictive observed_data"
+    groups = "posterior prior log_prior sample_stats log_likelihood posterior_predictive prior_predictive observed_data"
     assert set(tree.children) == set(groups.split())
     assert tree["observed_data"].sizes["observation"] == 16 * 15
     counts = run.experience(agents=16, step=15).counts

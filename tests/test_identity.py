@@ -19,12 +19,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.analysis.marginals import PosteriorParticles
 from cpsrl_ppl.inference.latents import Latents
 from cpsrl_ppl.inference.prior import compile_prior
 from cpsrl_ppl.runners.compiled.truth import draw_from
 from cpsrl_ppl.runtime.arrays import with_float64
 from cpsrl_ppl.runtime.streams import Stream
+from cpsrl_ppl.sampling.density import TemperedDensity
 
 
 def test_a_prior_runs_with_the_array_as_it_is_now():
@@ -109,7 +109,8 @@ def test_priors_that_differ_in_one_class_each_give_their_own_numbers(families, i
             return cp.MDP(STAY, paid(numpyro.sample("level", site(0.0, 1.0)), np.ones((3, 2))))
 
         model = compile_prior(prior).model
-        found = PosteriorParticles(model, model.trimmed(seen), np.array([[0.5]])).log_density()
+        density = TemperedDensity(model, model.trimmed(seen), model.trimmed(seen), np.True_)
+        found = -density.chains_at(np.array([[0.5]]), 1.0).potential
         assert found[0] == pytest.approx(FAMILIES[site].logpdf(0.5) + FAMILIES[paid].logpdf(2.0, 0.5))
 
 

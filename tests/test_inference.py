@@ -269,11 +269,11 @@ def test_large_counts_stay_exact(count):
 def test_a_parameter_that_never_moves_fails_the_health_check():
     rng = np.random.default_rng(0)
     start, end = (Chains(rng.normal(size=(64, 5)), rng.normal(size=64), None) for _ in range(2))
-    assert mixing(start, end).settled
+    assert mixing(start, end, 5).settled
     end.position[:, 3] = start.position[:, 3]
-    assert (mixing(start, end).settled, mixing(start, end).worst) == (False, 3)
+    assert (mixing(start, end, 5).settled, mixing(start, end, 5).worst) == (False, 3)
     end.position[:, 3] = start.position[:, 3] = 1.0
-    assert (mixing(start, end).settled, mixing(start, end).worst) == (False, 3)
+    assert (mixing(start, end, 5).settled, mixing(start, end, 5).worst) == (False, 3)
 
 
 def test_divergences_are_repaired_by_smaller_steps_or_else_stop_the_fit(monkeypatch):

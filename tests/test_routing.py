@@ -154,7 +154,7 @@ def test_the_user_sees_why():
         (lambda: cp.MDP(2 * rows(), KNOWN), "sum to 2"),
         (lambda: cp.MDP(rows(), np.exp(mean())), "compute with jax.numpy"),
         (lambda: cp.MDP(rows(), KNOWN, sample("start", dist.Dirichlet(jnp.ones(3)))), "cannot depend on a sampled"),
-        (lambda: cp.MDP(rows(1.0 + sample("regime", dist.Bernoulli(0.5))), KNOWN), "(?s)'regime' is discrete.*Mixture"),
+        (lambda: cp.MDP(rows(1.0 + sample("split", dist.Multinomial(4, np.ones(3) / 3))), KNOWN), "a fixed sum"),
     ],
 )
 def test_a_bad_prior_gets_a_clear_refusal(prior, message):

@@ -11,6 +11,7 @@ import xarray as xr
 from jax import lax
 
 from ..inference.draws import sampled_sites
+from ..ppl.mixtures import CANDIDATE
 from ..runners.compiled.environment import SimulatedEnv
 from ..runners.sweep.study import Outcome, Snapshot, Study, Task
 from ..runtime.arrays import Array
@@ -50,14 +51,14 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
     solving = protocol.stages * S * A * K if isinstance(protocol, Episodic) else 30 * S * A * K + S**3
     work = DRAWS * (60 * S * A * K + solving)
     affordable = int(_BUDGET // (work * len(study.agents) * len(study.checkpoints)))
-    replications = min(study.inspected, study.replications, max(affordable, 1))
-    axes = {"agents": study.agents, "replication": list(range(replications)), "step": study.checkpoints}
+    replications = sorted({task.replication for task in outcomes})[: max(affordable, 1)]
+    axes = {"agents": study.agents, "replication": replications, "step": study.checkpoints}
 
     def measure_run(task: Task) -> list[dict[str, tuple[float, ...]]]:
         outcome, rng = outcomes[task], Stream.CONTRACTION.generator(study.seed, task.agents, task.replication)
         return [_measure_all(study, outcome, snapshot, affordable > 0, rng) for snapshot in outcome.snapshots]
 
-    tasks = [Task(strategy, n, r) for n, r in itertools.product(study.agents, range(replications))]
+    tasks = [Task(strategy, n, r) for n, r in itertools.product(study.agents, replications)]
     found = [each for run in on_cores(measure_run, tasks) for each in run]
     quantities = list(found[0])
     table = np.reshape([list(each.values()) for each in found], (*map(len, axes.values()), len(quantities), -1))
@@ -104,11 +105,12 @@ def _measure_all(
         found = measure(np.reshape(values, (-1, 1, 1)), np.reshape(best, (1, 1)), np.ones(1))
         result[VALUE] = (*found, min(rows_seen, rewards_seen))
     if model.latents:
-        true_position = outcome.drawn.position if outcome.drawn else np.full(model.dimension, np.nan)
+        true_position = outcome.drawn.position if outcome.drawn else belief.positions[0]
         sites = sampled_sites(model.latents, np.vstack([true_position, belief.positions[:DRAWS]]))
-        for name in routing.taking("nuts"):
-            values = sites[name][..., None]
-            result[f"site {name}"] = (*measure(values[1:], values[0], np.ones(values.shape[1])), refitted)
+        for name in (name for name in routing.sampled if CANDIDATE not in name):
+            values = 1.0 * sites[name][..., None]
+            true_value = values[0] if outcome.drawn else np.full_like(values[0], np.nan)
+            result[f"site {name}"] = (*measure(values[1:], true_value, np.ones(values.shape[1])), refitted)
     return result
 
 
@@ -125,8 +127,9 @@ def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: A
         np.sqrt(np.average(squares.sum(-1), weights=weights))
         for squares in (draws.var(0, ddof=1) * varies, (mean - truth) ** 2)
     )
-    rank, counted = (draws < truth).sum(0), weights[:, None] * (varies & judged & np.isfinite(truth))
-    held = (rank >= _TAIL) & (rank <= DRAWS - _TAIL)
+    counted, slack = weights[:, None] * (varies & judged & np.isfinite(truth)), 1e-13 * abs(truth)
+    # An interval includes its ends, which matters where a discrete site makes draws equal the truth.
+    held = ((draws <= truth + slack).sum(0) >= _TAIL) & ((draws >= truth - slack).sum(0) >= _TAIL)
     return Measure(spread, error, np.average(held, weights=counted) if counted.any() else np.nan)
 
 

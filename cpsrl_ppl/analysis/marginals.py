@@ -16,8 +16,9 @@ from ..runtime.arrays import Array
 from ..runtime.parallel import in_blocks
 from ..runtime.streams import key_from, key_words
 from ..sampling import sampler_for
-from ..sampling.density import TemperedDensity
-from ..spec.rewards import mean_of, sample_at
+from ..spec.mdp import MDP
+from ..spec.means import mean_of
+from ..spec.rewards import sample_at
 from ..spec.statistics import Statistics
 
 DRAWS = 59  # with the truth they make 60 ranks, of which the middle 54 are a 90% interval
@@ -65,11 +66,6 @@ class PosteriorParticles(NamedTuple):
         count = 16 if self.model.transitions is None else 1
         return np.asarray(_mean_rows(self.model, self.statistics, self.positions[:count]))
 
-    def log_density(self) -> np.ndarray:
-        """The log posterior density at each position, up to a constant."""
-        density = TemperedDensity(self.model, self.statistics, self.statistics, np.True_)
-        return -jax.device_put(density).chains_at(self.positions, 1.0).potential
-
 
 @jax.jit
 def _mean_rows(model: Model, statistics: Statistics, positions: Array) -> Array:
@@ -85,12 +81,16 @@ def _draw(model: Model, statistics: Statistics, pairs: Array, words: Array, posi
         (rows_key, rewards_key, pay_key), (transitions, belief) = inputs[0], posterior.beliefs(inputs[1])
         rows = normalised(transitions.at(where).sample(rows_key, float).weights)
         rewards = belief.sample(rewards_key).rewards
+        table = MDP.assemble(model.space, model.space.support.mask, rewards).reward_shape
+        means = (mean_of(rewards, table) if isinstance(rewards, Distribution) else rewards)[where]
+        means = means if means.ndim == 1 else jnp.where(rows > 0, rows * means, 0).sum(-1)
         if not isinstance(rewards, Distribution):
-            known = rewards[where]
-            means = known if known.ndim == 1 else jnp.where(rows > 0, rows * known, 0).sum(-1)
             return Marginals(rows, means, None, None)
-        paid = sample_at(rewards, shape, pay_key, jnp.tile(pairs, PAYMENTS)).reshape(PAYMENTS, -1)
+        index = jnp.tile(pairs, (PAYMENTS, 1))
+        if len(table) == 3:
+            slot_key, pay_key = jax.random.split(pay_key)
+            index = index * table[-1] + jax.random.categorical(slot_key, jnp.log(rows), shape=index.shape)
         noise = jnp.broadcast_to(rewards.scale, shape)[where] if type(rewards) is dist.Normal else None
-        return Marginals(rows, mean_of(rewards, shape)[where], paid, noise)
+        return Marginals(rows, means, sample_at(rewards, table, pay_key, index), noise)
 
     return lax.map(draw, (key_from(words), positions))

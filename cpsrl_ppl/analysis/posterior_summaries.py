@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ..inference.draws import sampled_sites
+from ..ppl.mixtures import CANDIDATE
 from ..spec.mdp_spec import MDPSpec
 from ..spec.statistics import Statistics
 from .marginals import PosteriorParticles
@@ -30,12 +31,13 @@ def summarise_posterior(
 
 
 def estimates(posterior: PosteriorParticles, rng: np.random.Generator) -> xr.Dataset:
-    """Quantiles, before and after the experience, of each entry of the sites that NUTS samples."""
+    """Quantiles, before and after the experience, of each entry of the sites that are not exact."""
     model, _, positions = posterior
     if not model.latents:
         return xr.Dataset()
     before = posterior.before_data(len(positions), rng).positions
     sites = [sampled_sites(model.latents, each) for each in (before, positions)]
+    sites = [{name: 1.0 * value for name, value in each.items() if CANDIDATE not in name} for each in sites]
     values = [np.quantile(np.hstack(list(each.values())), _LEVELS, axis=0) for each in sites]
     names = [name for name, value in sites[0].items() for _ in range(value.shape[1])]
     labels = {"belief": ["prior", "posterior"], "level": _LEVELS} | _entries(names)
@@ -65,11 +67,12 @@ def sd_ratio(posteriors: list[PosteriorParticles], rng: np.random.Generator) -> 
     The coordinates are unconstrained, so that a positive site does not look learnt merely by being small.
     """
     model = posteriors[0].model
-    if not model.latents:
+    labels = model.latents.layout.labels[: model.latents.layout.continuous] if model.latents else []
+    if not (shown := [i for i, site in enumerate(labels) if CANDIDATE not in site]):
         return xr.Dataset()
-    before = posteriors[0].before_data(1024, rng).positions.var(0)
-    after = np.mean([each.positions.var(0, ddof=1) for each in posteriors], 0)
-    return xr.Dataset({"ratio": ("parameter", np.sqrt(after / before))}, _entries(model.latents.labels))
+    before = posteriors[0].before_data(1024, rng).positions[:, shown].var(0)
+    after = np.mean([each.positions[:, shown].var(0, ddof=1) for each in posteriors], 0)
+    return xr.Dataset({"ratio": ("parameter", np.sqrt(after / before))}, _entries([labels[i] for i in shown]))
 
 
 def _entries(sites: list[str]) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from .predictive import predictive_checks
 def summarise_run(study: Study, outcomes: dict[Task, Outcome]) -> dict[str, xr.Dataset]:
     """A report's measurements. All but the contraction are of the first strategy's largest team, at its end."""
     strategy, rng = next(iter(study.strategies)), Stream.RUN_SUMMARIES.generator(study.seed)
-    largest = [outcomes[Task(strategy, max(study.agents), r)] for r in range(min(study.inspected, study.replications))]
+    largest = [outcomes[Task(strategy, max(study.agents), r)] for r in sorted({t.replication for t in outcomes})]
     posteriors = [particles_at(study, each, each.snapshots[-1]) for each in largest]
     truth, ratios = study.truth(largest[0].drawn), sd_ratio(posteriors, rng)
     if ratios:
-        ratios = ratios.isel(parameter=np.isin(ratios["site"], study.prior.routing.taking("nuts")))
+        ratios = ratios.isel(parameter=np.isin(ratios["site"], study.prior.routing.sampled))
     return {
         "contraction": contraction(study, outcomes),
         "checks": predictive_checks(posteriors[0], posteriors[0].statistics, rng),

@@ -143,6 +143,10 @@ class RewardFamily:
         """The log likelihood of each pair's data under the distribution `rewards`, up to a constant."""
         raise NotImplementedError
 
+    def log_constant(self, rewards: np.ndarray | None) -> float:
+        """On the host, the term that `log_likelihood` leaves out, from the raw rewards if those were kept."""
+        return 0.0
+
     def exact_sites(self, graph: Dependencies) -> dict[str, str]:
         """The sites that can be integrated out, by *role*: what a site is to the rewards, such as "loc" or "rate"."""
         if self.conjugate is None:

@@ -1,6 +1,8 @@
 """Certain beliefs: a part of the MDP that is known, or that follows from the sites that a sampler handles."""
 
+import functools
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +11,8 @@ from numpyro.distributions import Distribution
 from ..runtime.arrays import Array, pytree, static
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
-from ..spec.rewards import mean_of
+from ..spec.means import mean_of
+from ..spec.rewards import relaid
 from ..spec.statistics import Statistics
 from ..spec.support import Support
 from .base import (
@@ -23,6 +26,7 @@ from .base import (
     normalised,
     times_log,
 )
+from .general import GENERAL
 
 
 class _Certain(Belief):
@@ -100,10 +104,19 @@ class FixedDistribution(_Certain, RewardBelief):
 
     distribution: Distribution
     family: RewardFamily = static()
-    shape: tuple[int, int] = static()
+    shape: tuple[int, ...] = static()
+    support: Support | None = None  # the layout, if the rewards are on transitions
 
     def log_evidence(self, statistics: Statistics) -> Array:
+        if self.support:
+            return GENERAL.log_likelihood(self.distribution, statistics, self.support)
         return self.family.log_likelihood(self.distribution, statistics).sum()
+
+    def relaid(self, old: Support, new: Support) -> Self:
+        if self.support is None:
+            return self
+        moved = relaid(self.distribution, functools.partial(new.adopt, old))
+        return replace(self, distribution=moved, shape=new.shape, support=new)
 
     def realise(self, noise: Parameters) -> RewardDraw:
         return RewardDraw(self.distribution, {})
@@ -118,8 +131,8 @@ class FixedDistribution(_Certain, RewardBelief):
         MDP.assemble(spec, spec.support.mask, self.distribution).check_rewards()
 
 
-def probed(rewards: Distribution, shape: tuple[int, int]) -> Parameters:
+def probed(rewards: Distribution, shape: tuple[int, ...]) -> Parameters:
     """Numbers that tell distributions apart, whatever their classes: the means, and the density at a few values."""
-    values = np.array([0, 1, 2] if rewards.is_discrete else [-1.3, 0.3, 0.8, 2.9])[:, None, None]
+    values = np.array([0, 1, 2] if rewards.is_discrete else [-1.3, 0.3, 0.8, 2.9]).reshape(-1, *[1] * len(shape))
     with warnings.catch_warnings(action="ignore"):  # some of them lie outside the support
         return {"mean": mean_of(rewards, shape), "density": rewards.log_prob(values)}

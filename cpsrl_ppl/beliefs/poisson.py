@@ -1,6 +1,8 @@
 """Poisson rewards, whose rate has a conjugate Gamma prior."""
 
+import numpy as np
 import numpyro.distributions as dist
+import scipy.special
 
 from ..runtime.arrays import Array, pytree
 from ..spec.domain import RewardDomain
@@ -26,3 +28,8 @@ class Poisson(RateFamily):
     distributions = (dist.Poisson,)
     domain = RewardDomain(low=0.0, high=2.0**53, whole=True)  # beyond it, floats skip whole numbers
     belief_class = PoissonRewards
+
+    def log_constant(self, rewards: np.ndarray | None) -> float:
+        if rewards is None:
+            raise ValueError("the evidence for Poisson rewards needs the single rewards, which were not kept")
+        return -scipy.special.gammaln(rewards + 1).sum()

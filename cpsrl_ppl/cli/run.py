@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import shutil
 import sys
@@ -16,6 +17,7 @@ from ..ppl.tracing import PriorFunction
 from ..reporting import report
 from ..results.run import Run
 from ..runners.sweep.study import total_steps
+from ..runtime.checks import ConvergenceError
 from ..spec.mdp import MDP
 from ..storage.files import InUseError, replacing
 from ..team.protocols import Continuing, Episodic, TeamProtocol
@@ -73,10 +75,11 @@ def execute(options: argparse.Namespace) -> None:
         (work / f"{file}.claimed").touch()
         return work.parent / file
 
-    runs, saves = [], []
+    runs, saves, failure = [], [], None
     with _work_folder(options, files) as work, _keeping(work), ThreadPoolExecutor(1) as background:
         for name in names:
-            run = simulate(
+            play = functools.partial(
+                simulate,
                 prior,
                 protocols[name],
                 agents=options.agents,
@@ -90,6 +93,15 @@ def execute(options: argparse.Namespace) -> None:
                 resume=work / name,
                 cluster=options.cluster,
             )
+            try:
+                run = play()
+            except (ConvergenceError, ValueError) as error:  # report what did finish, and then fail
+                if (finished := getattr(error, "run", None)) is None:
+                    raise
+                run = finished
+                failure = failure or type(error)(
+                    f"{run.settings['failures'][0]}. The results hold only finished replications"
+                )
             run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
             saves.append(background.submit(run.save, claimed(f"{name}.nc")))  # while the next run compiles
             print(describe(run))
@@ -101,6 +113,8 @@ def execute(options: argparse.Namespace) -> None:
             save.result()
         report(runs, claimed(_REPORT))
     print(f"Saved in {work.parent}: open {_REPORT} there")
+    if failure:
+        raise failure
 
 
 def describe(run: Run) -> str:

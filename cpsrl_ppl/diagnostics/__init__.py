@@ -1,8 +1,9 @@
 """Tables and verdicts about a run or a posterior. `cp.figures` draws them, and `cp.report` gathers them."""
 
 from .calibration import Calibration, calibrate
+from .comparison import compare
 from .contraction import contraction, coverage, exponents, identification
-from .model_checks import compare, predictive_checks, sampler_health, worst_pairs
+from .model_checks import predictive_checks, sampler_health, worst_pairs
 from .team import epoch_bound, learning, visits
 from .verdict import Finding, verdict
 

@@ -181,7 +181,7 @@ def _quantities(
     }
     if paid:
         values["misfit of rewards"] = (paid.count * (paid.mean - rewards) ** 2).sum((1, 2))
-    if sampled := study.prior.routing.taking("nuts"):
+    if sampled := study.prior.routing.sampled:
         assert study.prior.model.latents is not None
         sites = sampled_sites(study.prior.model.latents, np.vstack([truth.position, positions]))
         for name in sampled:

@@ -1,16 +1,12 @@
 """Whether the sampler worked, and whether the prior suits the data."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..ppl.tracing import PriorFunction
-from ..results.posterior import Posterior, fit
+from ..results.posterior import Posterior
 from ..results.run import Run
 from ..runtime.checks import whole_number
-from ..spec.experience import Experience
 from .results import Result, checked, measured, space_of
 
 SURPRISE = 0.002  # for each of at most six checks
@@ -21,13 +17,13 @@ _LONG_CHAINS_R_HAT = 1.05
 def sampler_health(result: Result | xr.DataTree) -> pd.DataFrame:
     """The share of divergent draws, the worst R-hat, the worst share of repeated draws, the least ESS, and a flag.
 
-    A row is a team of a run, a fitted posterior, or a site of a DataTree. There are none if NUTS was not needed.
+    A row is a team of a run, a fitted posterior, or a site of a DataTree. There are none if all is conjugate.
     """
     if isinstance(result, xr.DataTree):
         return _health_of_draws(result)
     checked(result, Run, Posterior, xr.DataTree)
     if isinstance(result, Run):
-        records = result.health.to_dataframe().dropna() if result.health else pd.DataFrame()
+        records = result.health.to_dataframe().dropna(subset="draws") if result.health else pd.DataFrame()
     else:
         records = pd.DataFrame([result.health] if result.health else [])
     if records.empty:
@@ -42,7 +38,8 @@ def sampler_health(result: Result | xr.DataTree) -> pd.DataFrame:
         repeated=("repeated", "max"),
         ess=("ess", "min"),
     )
-    return table.assign(flagged=(table[list(_LIMITS)] > pd.Series(_LIMITS)).any(axis=1))
+    limits = _LIMITS if isinstance(result, Run) else _LIMITS | {"r_hat": _LONG_CHAINS_R_HAT}
+    return table.assign(flagged=(table[list(limits)] > pd.Series(limits)).any(axis=1))
 
 
 def _health_of_draws(tree: xr.DataTree) -> pd.DataFrame:
@@ -53,11 +50,13 @@ def _health_of_draws(tree: xr.DataTree) -> pd.DataFrame:
     for name in np.atleast_1d(tree.attrs.get("nuts_sites", list(tree["posterior"].data_vars))):
         draws = tree["posterior"].dataset[name].values
         draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
-        if "prior" in tree:
+        if is_discrete := draws.dtype.kind != "f":  # a value that is all but certain may rightly never change
+            draws = 1.0 * draws[np.ptp(draws, axis=(1, 2)) > 0]
+        elif "prior" in tree:
             draws = draws[np.ptp(tree["prior"].dataset[name].values, axis=(0, 1)).ravel() > 0]
         if len(draws):
             with np.errstate(all="ignore"):
-                repeated = (np.diff(draws) == 0).mean(-1).max()
+                repeated = 0.0 if is_discrete else (np.diff(draws) == 0).mean(-1).max()
                 rows[str(name)] = np.max(array_stats.rhat(draws)), repeated, np.min(array_stats.ess(draws))
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="site"), ["r_hat", "repeated", "ess"])
     return table.assign(flagged=~(table["r_hat"] < _LONG_CHAINS_R_HAT) | (table["repeated"] > 0.5))
@@ -91,21 +90,3 @@ def worst_pairs(result: Result, count: int = 5) -> pd.DataFrame:
     table = table.head(whole_number("count", count))
     names = {"state": space.states, "action": space.actions, "next_state": [*space.states, None]}
     return table.assign(**{c: pd.Series([names[c][i] for i in table[c]], dtype=object) for c in names})[columns]
-
-
-def compare(priors: Mapping[str, PriorFunction], experience: Experience, seed: int = 0) -> pd.DataFrame:
-    """Rank priors by how well they predict a step that is left out (PSIS-LOO), as `arviz.compare` does.
-
-    Rewards count only if every prior learns them and the experience kept them one by one.
-    """
-    import arviz
-
-    if not isinstance(priors, Mapping) or len(priors) < 2:
-        raise ValueError("compare takes a dictionary of at least two priors, by name")
-    trees = {name: fit(prior, experience, seed).to_datatree(seed=seed) for name, prior in priors.items()}
-    if any("log_likelihood" not in tree for tree in trees.values()):
-        raise ValueError("the experience is empty, so there is nothing to predict")
-    shared = min(tree["log_likelihood"].sizes["observation"] for tree in trees.values())
-    return arviz.compare(
-        {name: tree.isel(observation=slice(shared), missing_dims="ignore") for name, tree in trees.items()}
-    )

@@ -14,6 +14,8 @@ def checked[T](result: T, *kinds: type) -> T:
     if not isinstance(result, kinds):
         wanted = " or ".join(f"a {kind.__name__}" for kind in kinds)
         raise TypeError(f"this takes {wanted}, not {type(result).__name__}")
+    if isinstance(result, Run):
+        result.data_with_warning()
     return result
 
 

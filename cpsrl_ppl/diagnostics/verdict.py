@@ -52,6 +52,12 @@ def counted(count: int, noun: str) -> str:
 
 def _team(run: Run) -> Iterator[Finding]:
     strategy, sizes = run.data["strategy"].values[0], sorted(run.data["agents"].values.tolist())
+    if run.left_out:
+        answer = (
+            f"No. All below leaves out {counted(run.left_out, 'replication')} of {run.settings['replications']:,}, "
+            f"and may be biased by that. First, {run.settings['failures'][0]}."
+        )
+        yield Finding("Did every replication finish?", "warning", answer)
     yield _learning(run, strategy, sizes[-1])
     yield _scaling(run, strategy, sizes)
     if run.data.sizes["strategy"] > 1:
@@ -115,13 +121,21 @@ def _trust(result: Result) -> Finding:
     sound = not health["flagged"].any()
     if health.empty:
         answer = "Every draw is exact, since the prior is conjugate."
+    elif result.route == "enumerated":
+        answer = "Every draw is exact, since the prior's discrete sites are enumerated and the rest is conjugate."
     else:
         worst, fits = health.max(), health["refits"].sum()
         answer = (
-            f"NUTS {'was healthy' if sound else 'was in trouble'}{f' over {fits:,} refits' if fits > 1 else ''}. At "
-            f"worst, R-hat was {worst['r_hat']:.2f}, {worst['divergent']:.1%} of draws diverged and "
-            f"{worst['repeated']:.0%} were repeats."
+            f"{'Gibbs sampling' if result.route == 'gibbs' else 'NUTS'} {'was healthy' if sound else 'was in trouble'}"
+            f"{f' over {fits:,} refits' if fits > 1 else ''}. At worst, R-hat was {worst['r_hat']:.2f}, "
+            f"{worst['divergent']:.1%} of draws diverged and {worst['repeated']:.0%} were repeats."
         )
+        # Format 1 recorded the rule by which a refit stopped, which every refit therefore passed.
+        if sound and (health["r_hat"].isna().any() or getattr(result, "origin", None) == 1):
+            return Finding(
+                question, "note", "This run holds no independent check of its chains. Play it again to tell."
+            )
+        answer += " No check can see a mode that both the chains and the search for modes missed." * sound
     missed: list[str] = []
     if isinstance(result, Run) and result.inspection and len(covered := coverage(result)):
         missed = list(covered.index[covered["flagged"]])
@@ -142,6 +156,9 @@ def _prior(result: Result) -> Finding:
     question, checks = "Is the prior wrong?", predictive_checks(result)
     if checks.empty:
         return Finding(question, "note", "There is no experience to check it against.")
+    if sampler_health(result)["flagged"].any() and checks["p_value"].min() < _DOUBT:
+        answer = "That cannot be told. Some checks fail, but so did the sampler, which may be the cause. Mend it first."
+        return Finding(question, "note", answer)
     if not checks["flagged"].any() and (least := checks["p_value"].min()) < _DOUBT:
         belief, statistic = checks["p_value"].idxmin()
         answer = (

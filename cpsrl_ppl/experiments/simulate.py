@@ -57,6 +57,8 @@ def simulate(
         progress: show a progress bar. By default only on a terminal.
         resume: a folder in which to keep work as it is done. The same call then carries on from what is there.
         cluster: play on a Ray cluster: its address, `"auto"` for the one in use, or `"local"` to start one.
+
+    If a replication fails, the others still finish. The error then raised names it, and has the rest as its `run`.
     """
     protocol = checked_protocol(protocol)
     sizes = [whole_number("agents", n) for n in as_list("agents", agents)]
@@ -74,7 +76,25 @@ def simulate(
         with Journal(study, folder) as journal:
             _play(study, journal, progress, cluster)
     swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
-    return Run.of(study, journal.outcomes, swept, env.space if env else None)
+    failures = [
+        f"replication {task.replication} of {task.strategy} with n = {task.agents} failed: {failure.message}"
+        for task, failure in sorted(journal.failures.items())
+    ]
+    unfinished = {task.replication for task in journal.remaining}
+    whole = {task: outcome for task, outcome in journal.outcomes.items() if task.replication not in unfinished}
+    run = Run.of(study, whole, swept, env.space if env else None, failures) if whole else None
+    if failures:
+        raise _handing_over(journal.failures[min(journal.failures)].kind, failures, run)
+    assert run is not None
+    return run
+
+
+def _handing_over(kind: type[Exception], failures: list[str], run: Run | None) -> Exception:
+    others = f". {len(failures) - 1:,} more failed too" if len(failures) > 1 else ""
+    finished = f". This error's `run` holds the {run.data.sizes['replication']:,} finished replications" if run else ""
+    error: Any = kind(failures[0] + others + finished)
+    error.run, error.failures = run, failures
+    return error
 
 
 def _play(study: Study, journal: Journal, progress: bool | None, cluster: str | None) -> None:

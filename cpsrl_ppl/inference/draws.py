@@ -1,5 +1,6 @@
 """Whole MDPs drawn from a posterior, as batches on the host, and the values of the sites behind them."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from ..beliefs.base import Parameters
+from ..ppl.distributions import Site
 from ..ppl.program import Program
 from ..ppl.tracing import replay
 from ..runtime.arrays import Array, aligned_empty, to_host, with_float64
@@ -44,8 +46,8 @@ def draw_mdps(model: Model, statistics: Statistics, key: Array, positions: np.nd
 
 
 @with_float64
-def site_values(prior: CompiledPrior, draws: Draws) -> dict[str, np.ndarray]:
-    """Every site's value, deterministic ones included, for each of the draws."""
+def site_values(prior: CompiledPrior, draws: Draws, log_prior: bool = False) -> dict[str, np.ndarray]:
+    """For each of the draws, every site's value, deterministic ones included, or else each sampled site's density."""
     traced, routing = prior.traced, prior.routing
     if not traced.shapes:
         return {}
@@ -56,7 +58,14 @@ def site_values(prior: CompiledPrior, draws: Draws) -> dict[str, np.ndarray]:
         exact[routing.rows_site] = rows if traced.rows_shape == declared.shape else declared.expand(rows)
     exact = {name: value.reshape(len(value), *traced.shapes[name]) for name, value in exact.items()}
     program = traced.program.returning(traced.program.results.values)
-    return to_host(_site_values(program, prior.model.latents, exact, draws.positions))
+    values, densities = to_host(_site_values(program, prior.model.latents, exact, draws.positions, log_prior))
+    if not log_prior:
+        return {name: value for name, value in values.items() if name not in traced.parts}
+    totals: dict[str, np.ndarray] = {}
+    for name, density in densities.items():
+        whole = traced.parts.get(name, name)
+        totals[whole] = totals.get(whole, 0) + density
+    return totals
 
 
 def sampled_sites(latents: Latents, positions: np.ndarray) -> dict[str, np.ndarray]:
@@ -71,7 +80,7 @@ _given = jax.jit(Model.given)
 def _draw_block(posterior: ConditionalPosterior, key: Array, start: Array, positions: Array) -> Any:
     def draw(index: Array) -> Any:
         mdp, sites = posterior.draw(jax.random.fold_in(key, start + index), positions[index])
-        return mdp.rows, stackable(mdp.reward_model, mdp.space.shape), sites
+        return mdp.rows, stackable(mdp.reward_model, mdp.reward_shape), sites
 
     return lax.map(draw, np.arange(len(positions)))
 
@@ -81,9 +90,18 @@ def _sampled(latents: Latents, positions: Array) -> dict[str, Array]:
     return jax.vmap(lambda position: latents.at(position).values)(positions)
 
 
-@jax.jit
-def _site_values(program: Program, latents: Latents | None, exact: dict[str, Array], positions: Array) -> Any:
-    def replayed(values: dict[str, Array]) -> dict[str, Array]:
-        return replay(program, lambda name, _: values[name])
+@functools.partial(jax.jit, static_argnums=4)
+def _site_values(
+    program: Program, latents: Latents | None, exact: dict[str, Array], positions: Array, log_prior: bool
+) -> Any:
+    def replayed(values: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        densities = {}
+
+        def choose(name: str, site: Site) -> Array:
+            if log_prior:
+                densities[name] = site.log_prob(values[name])
+            return values[name]
+
+        return replay(program, choose), densities
 
     return jax.vmap(replayed)(exact | (_sampled(latents, positions) if latents else {}))

@@ -13,6 +13,7 @@ from ..runtime.arrays import Array, pytree, static
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
+from ..spec.rewards import relaid
 from ..spec.statistics import Statistics
 from .latents import Latents, Point
 
@@ -30,7 +31,7 @@ class Model:
     @property
     def dimension(self) -> int:
         """The number of coordinates in a position."""
-        return self.latents.size if self.latents else 0
+        return self.latents.layout.size if self.latents else 0
 
     @property
     def keeps_raw_rewards(self) -> bool:
@@ -108,5 +109,5 @@ def mdp_of(space: MDPSpec, rows: Rows, rewards: Array | Distribution) -> MDP:
     mdp = MDP.assemble(space, rows.weights, rewards)
     if rows.support is None:
         return mdp
-    rewards = rows.support.compress(rewards) if mdp.pays_on_transitions else rewards
+    rewards = relaid(rewards, rows.support.compress) if mdp.pays_on_transitions else rewards
     return MDP.assemble(replace(space, support=rows.support), rows.weights, rewards)

@@ -16,6 +16,7 @@ from ..beliefs.fixed import FixedRewards
 from ..ppl.dependencies import Dependencies
 from ..ppl.tracing import PriorFunction, TracedPrior, trace
 from ..runtime.arrays import Array, to_host, with_float64
+from ..runtime.limits import require_memory
 from ..runtime.streams import Stream
 from ..spec.domain import ABOVE_ZERO, ANY_REWARD, LARGEST_REWARD, RewardDomain
 from ..spec.experience import Experience
@@ -62,7 +63,7 @@ class CompiledPrior:
         space = replace(self.model.space, initial=truth.initial, allowed=truth.allowed)
         if not self.routing.taking("known"):
             return replace(self.model, space=space)
-        latents = self.model.latents if self.routing.taking("nuts") else None
+        latents = self.model.latents if self.routing.sampled else None
         return replace(self.model, space=space, rewards=FixedRewards(truth.reward_model), latents=latents)
 
     def accept(self, experience: Experience, restarts: bool = False) -> Experience:
@@ -73,6 +74,9 @@ class CompiledPrior:
         if missing := [name for name in self.model.statistics if getattr(experience, name) is None]:
             needed = missing[0].replace("_", " ")
             raise ValueError(f"this prior learns from the {needed} of experience, which this one did not keep")
+        raw = accepted.raw_rewards
+        if self.learns_rewards and self.traced.pays_on_transitions and raw and raw.next_states is None:
+            raise ValueError("this prior learns from the next state of each reward, which this experience did not keep")
         return accepted
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,10 +101,15 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
 
     some_transitions, some_rewards = transitions, [rewards]
     if latents and varying:
-        points = to_host(_at_each(latents, latents.draw(Stream.PRIOR_PROBES.generator(0), _PROBES)))
+        points = to_host(_at_each(latents, _probes(latents)))
+        possible_draws = np.flatnonzero(points.log_prior + points.log_discrete > -np.inf)
+        points = jax.tree.map(operator.itemgetter(possible_draws), points) if len(possible_draws) else points
         some_transitions = transitions or points.transitions
         if rewards is None:
-            some_rewards = [jax.tree.map(operator.itemgetter(i), points.rewards) for i in range(_REWARD_PROBES)]
+            some_rewards = [
+                jax.tree.map(operator.itemgetter(i), points.rewards)
+                for i in range(min(_REWARD_PROBES, len(points.log_prior)))
+            ]
     possible = _possible_transitions(space, some_transitions)
     for belief in some_rewards:
         belief.check(space)
@@ -111,10 +120,11 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
         transitions, rewards = transitions.relaid(old, new), rewards.relaid(old, new) if rewards else None
         space, possible = replace(space, support=new), new.mask
 
-    learns_rewards = traced.rewards_shape is None and bool(graph.parents("rewards"))
+    learns_rewards = traced.domain is not None and bool(graph.parents("rewards"))
     statistics: tuple[str, ...] = ("rewards",)
     domain = ANY_REWARD
     if learns_rewards:
+        assert traced.domain is not None
         family = family_of(graph.reward_family)
         statistics, domain = family.statistics, family.domain or _with_open_ends(traced.domain, some_rewards[0], space)
     model = Model(space.nameless(), transitions, rewards, latents, statistics)
@@ -125,6 +135,19 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
 def routes(prior: PriorFunction) -> pd.DataFrame:
     """The route of inference that each site of a prior takes, and why."""
     return compile_prior(prior).routes
+
+
+def _probes(latents: Latents) -> np.ndarray:
+    """Prior draws that between them hold every joint value of the enumerated sites, and unlikely indicators too."""
+    layout, rng = latents.layout, Stream.PRIOR_PROBES.generator(0)
+    strata, is_all_enumerated = layout.strata, layout.strata.shape[1] == layout.size
+    count = len(strata) if is_all_enumerated else max(_PROBES, len(strata))
+    require_memory(16.0 * count * math.prod(latents.rows_shape), "checking this prior", "declare a support")
+    positions = latents.draw(rng, count, np.resize(strata, (count, strata.shape[1])))
+    for column, (low, high) in zip(positions[:, layout.gibbs].T, layout.bounds.T[strata.shape[1] :], strict=True):
+        if np.isfinite(high - low):
+            column[count // 2 :] = rng.integers(low, high + 1, count - count // 2)
+    return positions
 
 
 @jax.jit
@@ -142,6 +165,8 @@ def _possible_transitions(space: MDPSpec, belief: TransitionBelief) -> np.ndarra
 
 def _with_open_ends(domain: RewardDomain, belief: RewardBelief, space: MDPSpec) -> RewardDomain:
     """The domain without any bound at which the density is zero or infinite: such a reward gives no posterior."""
+    if getattr(belief, "support", None):  # rewards on transitions have no single density for a pair
+        return domain
     pairs, bounds = np.arange(math.prod(space.shape)), []
     for bound, inwards in ((domain.low, np.inf), (domain.high, -np.inf)):
         if not domain.whole and np.any(np.abs(bound) < LARGEST_REWARD):

@@ -3,6 +3,8 @@
 A site is integrated out only if its values reach the MDP unchanged, one for each pair, and nothing else reads them.
 """
 
+import itertools
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -15,6 +17,9 @@ from ..ppl.dependencies import ROWS, Dependencies
 DIRICHLET, DENSE_DIRICHLET = "dirichlet", "dense dirichlet beside a support"
 ALL_FORMS = (DIRICHLET, DENSE_DIRICHLET, *(family.name for family in FAMILIES if family.conjugate))
 
+MOST_VALUES = 4096  # joint values to enumerate, if every other site is exact
+MOST_STRATA = 32  # the same if not, when each needs chains of its own
+
 UNLEARNT = (
     "the rewards are an array, so they count as known, yet they depend on site {!r}, which nothing would teach. "
     "To learn them, give a distribution, such as rewards=dist.Normal(mean, noise)"
@@ -23,7 +28,7 @@ UNLEARNT = (
 
 class SiteRoute(NamedTuple):
     site: str
-    route: str  # "conjugate", "collapsed", "nuts", or "known" for what sets known rewards
+    route: str  # "conjugate", "collapsed", "enumerated", "gibbs", "nuts", or "known" for what sets known rewards
     reason: str
 
 
@@ -36,13 +41,18 @@ class Routing(NamedTuple):
         return [site.site for site in self.sites if site.route == route]
 
     @property
+    def sampled(self) -> list[str]:
+        """The sites that a sampler learns."""
+        return [site.site for site in self.sites if site.route in ("enumerated", "gibbs", "nuts")]
+
+    @property
     def exact(self) -> set[str]:
         return {name for name in (self.rows_site, *self.reward_sites.values()) if name is not None}
 
     @property
     def route(self) -> str:
         if not self.taking("nuts"):
-            return "conjugate"
+            return next((route for route in ("gibbs", "enumerated") if self.taking(route)), "conjugate")
         return "collapsed" if self.rows_site in self.taking("collapsed") else "nuts"
 
 
@@ -56,16 +66,35 @@ def forms_for(inference: str) -> tuple[str, ...]:
 def route(graph: Dependencies, forms: Collection[str] = ALL_FORMS) -> Routing:
     family = family_of(graph.reward_family)
     routing = Routing(_rows_site(graph, forms), family.exact_sites(graph) if family.name in forms else {}, [])
-    known = _known_sites(graph)
+    known, enumerated = _known_sites(graph), enumerated_sites(graph, routing.exact)
     for name in graph.shapes:
         if name in known:
             found = "known", "sets rewards that are an array, which the agents are told"
         elif name in routing.exact:
             found = _exact_route(graph, routing, name)
+        elif name in enumerated:
+            found = "enumerated", "discrete, and each of its values keeps its own weight"
+        elif graph.prior.sites[name].values:
+            found = "gibbs", "discrete, with too many joint values to enumerate"
         else:
             found = "nuts", _obstacle(graph, name) if forms else "NUTS was asked for"
         routing.sites.append(SiteRoute(name, *found))
     return routing
+
+
+def enumerated_sites(graph: Dependencies, exact: set[str]) -> list[str]:
+    """The discrete sites whose joint values are few enough to follow one by one, the smallest first."""
+    others = {name: site for name, site in graph.prior.sites.items() if name not in exact}
+    sizes = {
+        name: math.prod(site.shape) * math.log(site.values[1] - site.values[0] + 1)
+        for name, site in others.items()
+        if site.values
+    }
+    if len(sizes) == len(others) and sum(sizes.values()) < math.log(MOST_VALUES + 0.5):
+        return list(sizes)
+    smallest = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(sizes[name] for name in smallest)
+    return [name for name, total in zip(smallest, totals, strict=True) if total < math.log(MOST_STRATA + 0.5)]
 
 
 def _exact_route(graph: Dependencies, routing: Routing, name: str) -> tuple[str, str]:
@@ -81,7 +110,7 @@ def _exact_route(graph: Dependencies, routing: Routing, name: str) -> tuple[str,
 
 def _known_sites(graph: Dependencies) -> set[str]:
     """The sites behind an array of rewards, unless the transitions teach them."""
-    if graph.prior.rewards_shape is None:
+    if graph.prior.domain is not None:
         return set()
     behind, taught = graph.ancestors("rewards"), graph.ancestors("transitions")
     if behind & taught and (unlearnt := sorted(behind - taught)):

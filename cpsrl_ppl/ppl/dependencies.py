@@ -9,7 +9,8 @@ import networkx as nx
 
 from .distributions import Plain, Site
 from .program import Operation, Variable
-from .tracing import SITE, TracedPrior
+from .recorder import SITE
+from .tracing import TracedPrior
 
 type Consumer = tuple[str, Any]
 

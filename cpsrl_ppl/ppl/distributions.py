@@ -4,7 +4,8 @@ One of NumPyro's plain families is kept as its class and its parameters. Any oth
 or a class of the user's own, has the methods that we need traced along with the prior.
 """
 
-import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,10 @@ from numpyro.distributions import Distribution
 
 from ..runtime.arrays import Array, is_traced, pytree, static
 from ..runtime.streams import key_from
+from ..spec.distributions import WithMean
 from ..spec.domain import LARGEST_REWARD, RewardDomain
-from ..spec.rewards import Pointwise, log_prob_at, mean_of, parameters_of, sample_at, scalar_parameters_of, unwrapped
+from ..spec.means import is_affine, mean_of, unwrapped
+from ..spec.rewards import Pointwise, log_prob_at, parameters_of, sample_at, scalar_parameters_of
 from . import coordinates
 from .program import Program
 
@@ -27,18 +30,19 @@ class Plain:
     parameters: dict[str, Array]
     family: type[Distribution] = static()
     batch_shape: tuple[int, ...] = static()
+    format_1: bool = static(default=False)
 
     def build(self) -> Distribution:
         return self.family(**self.parameters, validate_args=False).expand(self.batch_shape)
 
-    def coordinate_shape(self) -> tuple[int, ...]:
-        return coordinates.shape_of(self.build())
-
     def constrain(self, free: Array) -> tuple[Array, Array]:
-        return coordinates.constrain(self.build(), free)
+        return coordinates.constrain(self.build(), free, self.format_1)
 
     def draw(self, key: Array) -> Array:
-        return coordinates.draw(self.build(), key)
+        return coordinates.draw(self.build(), key, self.format_1)
+
+    def log_prob(self, value: Array) -> Array:
+        return coordinates.log_prob(self.build(), value)
 
 
 @pytree
@@ -47,10 +51,7 @@ class TracedSite:
 
     constrain: Program
     draw: Program
-    shape_of_coordinates: tuple[int, ...] = static()
-
-    def coordinate_shape(self) -> tuple[int, ...]:
-        return self.shape_of_coordinates
+    log_prob: Program
 
 
 @pytree
@@ -70,18 +71,38 @@ class TracedRewards:
 type Site = Plain | TracedSite
 
 
-def capture_site(distribution: Distribution) -> Site:
+class SiteInfo(NamedTuple):
+    """What is known of a site once it has been traced."""
+
+    shape: tuple[int, ...]
+    coordinate_shape: tuple[int, ...]
+    values: tuple[float, float] | None  # if it is discrete, the least and the greatest that any entry can take
+
+    @classmethod
+    def of(cls, distribution: Distribution, format_1: bool) -> "SiteInfo":
+        low, high = _bounds(unwrapped(distribution))
+        values = (float(np.min(low)), float(np.max(high))) if distribution.is_discrete else None
+        return cls(distribution.shape(), coordinates.shape_of(distribution, format_1), values)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(int if self.values else float)
+
+
+def capture_site(distribution: Distribution, info: SiteInfo, format_1: bool) -> Site:
     inner = unwrapped(distribution)
-    if _is_numpyros(inner) and (parameters := _given_parameters(inner)):
-        batch_shape = distribution.shape()[: len(distribution.shape()) - inner.event_dim]
-        return Plain(parameters, type(inner), batch_shape)
-    shape = coordinates.shape_of(distribution)
-    constrain = Program.of(functools.partial(coordinates.constrain, distribution), jax.ShapeDtypeStruct(shape, float))
-    return TracedSite(constrain, Program.of(functools.partial(coordinates.draw, distribution), _any_key()), shape)
+    if parameters := plain_parameters(inner):
+        return Plain(parameters, type(inner), info.shape[: len(info.shape) - inner.event_dim], format_1)
+    free, value = jax.ShapeDtypeStruct(info.coordinate_shape, float), jax.ShapeDtypeStruct(info.shape, info.dtype)
+    return TracedSite(
+        Program.of(lambda free: coordinates.constrain(distribution, free, format_1), free),
+        Program.of(lambda key: coordinates.draw(distribution, key, format_1), _any_key()),
+        Program.of(lambda value: coordinates.log_prob(distribution, value), value),
+    )
 
 
-def capture_rewards(rewards: Distribution, shape: tuple[int, int]) -> Plain | TracedRewards:
-    if _is_numpyros(rewards) and scalar_parameters_of(rewards) and (parameters := _given_parameters(rewards)):
+def capture_rewards(rewards: Distribution, shape: tuple[int, ...]) -> Plain | TracedRewards:
+    if scalar_parameters_of(rewards) and (parameters := plain_parameters(rewards)):
         return Plain(parameters, type(rewards), rewards.batch_shape)
 
     def log_prob_of(pair: Array, value: Array) -> Array:
@@ -99,29 +120,46 @@ def capture_rewards(rewards: Distribution, shape: tuple[int, int]) -> Plain | Tr
     return TracedRewards(means, *programs, rewards.is_discrete)
 
 
-def fixed_domain(rewards: Distribution, shape: tuple[int, int]) -> RewardDomain:
-    """The distribution's support, bounds included. A bound that depends on a site is taken to be no bound."""
+def fixed_domain(rewards: Distribution, shape: tuple[int, ...]) -> RewardDomain:
+    """The distribution's support, bounds included. For rewards on transitions, the widest of each pair's."""
 
-    def bound(name: str, default: float) -> Array:
-        value = getattr(rewards.support, name, default)
-        if is_traced(value):
-            return default
-        value = np.clip(np.asarray(value, float), -LARGEST_REWARD, LARGEST_REWARD)
-        return np.broadcast_to(value, shape) if value.ndim else float(value)
+    def by_pair(bound: Array, widest: Callable[..., np.ndarray]) -> Array:
+        bound = np.clip(bound, -LARGEST_REWARD, LARGEST_REWARD)
+        return widest(np.broadcast_to(bound, shape).reshape(*shape[:2], -1), -1) if bound.ndim else float(bound)
 
-    whole = bool(rewards.is_discrete)
-    return RewardDomain(bound("lower_bound", -LARGEST_REWARD), bound("upper_bound", LARGEST_REWARD), whole)
+    low, high = _bounds(rewards)
+    return RewardDomain(by_pair(low, np.min), by_pair(high, np.max), bool(rewards.is_discrete))
 
 
-def _is_numpyros(distribution: Distribution) -> bool:
-    return type(distribution).__module__.startswith("numpyro.")
-
-
-def _given_parameters(distribution: Distribution) -> dict[str, Array] | None:
-    """Its parameters, if it stores them all as arrays. Some families take any one of several, and derive the rest."""
+def plain_parameters(distribution: Distribution) -> dict[str, Array] | None:
+    """The parameters of one of NumPyro's own families, if it stores them all as arrays."""
     stored = [vars(distribution).get(name) for name in distribution.arg_constraints]
     are_arrays = all(isinstance(value, int | float | np.generic | np.ndarray | jax.Array) for value in stored)
-    return parameters_of(distribution) if are_arrays and not isinstance(distribution, dist.MultivariateNormal) else None
+    is_numpyros = type(distribution).__module__.startswith("numpyro.")
+    takes_one_of_several = isinstance(distribution, dist.MultivariateNormal)
+    return parameters_of(distribution) if is_numpyros and are_arrays and not takes_one_of_several else None
+
+
+def _bounds(distribution: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """Of the support. A bound that depends on a site is taken to be no bound."""
+    inner: Any = unwrapped(distribution)
+    if isinstance(inner, WithMean):
+        return _bounds(inner.base)
+    if is_affine(inner) and not is_traced([(each.loc, each.scale) for each in inner.transforms]):
+        low, high = _bounds(inner.base_dist)
+        for each in inner.transforms:
+            ends = [np.asarray(each.loc) + np.asarray(each.scale) * end for end in (low, high)]
+            low, high = np.minimum(*ends), np.maximum(*ends)
+        return low, high
+    support = inner.support
+    if isinstance(support, type(dist.constraints.boolean)):
+        return np.array(0.0), np.array(1.0)
+
+    def bound(name: str, default: float) -> np.ndarray:
+        value = getattr(support, name, default)
+        return np.asarray(default if is_traced(value) else value, float)
+
+    return bound("lower_bound", -np.inf), bound("upper_bound", np.inf)
 
 
 def _any_key() -> Array:

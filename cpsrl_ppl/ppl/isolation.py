@@ -6,6 +6,7 @@ replacement acts only in the tracing thread, and passes other threads on to the 
 """
 
 import contextlib
+import importlib
 import threading
 from collections import UserList
 from collections.abc import Iterator
@@ -15,22 +16,23 @@ from unittest import mock
 import numpy as np
 from numpyro.distributions import Distribution
 
+_STACK_READERS = ("primitives", "handlers", "contrib.control_flow.scan", "contrib.control_flow.cond")
 _ONE_AT_A_TIME = threading.RLock()
 
 
 @contextlib.contextmanager
-def isolated() -> Iterator[None]:
+def isolated(masks: bool = True) -> Iterator[None]:
     """Within this, the calling thread has no NumPyro handlers or argument checks, and JAX copies its NumPy arrays."""
     thread = threading.get_ident()
-    with _ONE_AT_A_TIME, _own_handlers(thread), _no_argument_checks(thread), _copied_arrays(thread):
+    with _ONE_AT_A_TIME, _own_handlers(thread), _no_argument_checks(thread, masks), _copied_arrays(thread):
         yield
 
 
-def _own_handlers(thread: int) -> Any:
+@contextlib.contextmanager
+def _own_handlers(thread: int) -> Iterator[None]:
     """An empty stack of handlers, so that the prior's sites and anyone else's handlers never meet."""
-    import numpyro.primitives
-
-    shared: Any = numpyro.primitives._PYRO_STACK
+    modules: list[Any] = [importlib.import_module(f"numpyro.{name}") for name in _STACK_READERS]
+    shared = modules[0]._PYRO_STACK
     own: list[Any] = []
 
     class Stack(UserList):
@@ -44,17 +46,23 @@ def _own_handlers(thread: int) -> Any:
         def __getitem__(self, index: Any) -> Any:
             return self.data[index]
 
-    return mock.patch.object(numpyro.primitives, "_PYRO_STACK", Stack())
+    with contextlib.ExitStack() as patches:
+        for module in modules:
+            patches.enter_context(mock.patch.object(module, "_PYRO_STACK", Stack()))
+        yield
 
 
-def _no_argument_checks(thread: int) -> Any:
-    """NumPyro's checks would refuse the zero concentrations by which a prior rules transitions out."""
+def _no_argument_checks(thread: int, masks: bool) -> Any:
+    """NumPyro's one switch turns on two things: checks of arguments, and `masks` that make a density zero outside its
+    support. We check arguments ourselves, with messages that name the site, and want the masks whatever the switch.
+    """
     original = Distribution.__init__
 
     def init(self: Distribution, *arguments: Any, validate_args: bool | None = None, **options: Any) -> None:
-        if validate_args is None and threading.get_ident() == thread:
-            validate_args = False
-        original(self, *arguments, validate_args=validate_args, **options)
+        is_ours = validate_args is None and threading.get_ident() == thread
+        original(self, *arguments, validate_args=False if is_ours else validate_args, **options)
+        if is_ours:
+            self._validate_args = masks
 
     return mock.patch.object(Distribution, "__init__", init)
 

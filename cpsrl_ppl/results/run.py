@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import html
 import os
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from ..runtime.version import versions
 from ..sampling.base import Health
 from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
+from ..storage.files import FORMAT_VERSION
 from . import run_file
 from .posterior import Posterior
 
@@ -40,13 +42,16 @@ class Run:
     outcomes: dict[Task, Outcome] | None = None  # of the replications that took snapshots
     space: MDPSpec | None = None  # with the names of the prior, or else of the env
     stored: dict[str, xr.Dataset] = field(default_factory=dict)  # what a file holds in place of the outcomes
+    origin: int = FORMAT_VERSION  # the file format of the release that played it
 
     @classmethod
-    def of(cls, study: Study, outcomes: dict[Task, Outcome], swept: list[str], env: MDPSpec | None) -> Self:
+    def of(
+        cls, study: Study, outcomes: dict[Task, Outcome], swept: list[str], env: MDPSpec | None, failures: list[str]
+    ) -> Self:
         axes: dict[str, Any] = {
             "strategy": list(study.strategies),
             "agents": study.agents,
-            "replication": range(study.replications),
+            "replication": sorted({task.replication for task in outcomes}),
         }
         shape = tuple(len(labels) for labels in axes.values())
         ordered = [outcomes[Task(*labels)] for labels in pd.MultiIndex.from_product(list(axes.values()))]
@@ -82,7 +87,7 @@ class Run:
             "seed": study.seed,
             "swept": swept,
             "versions": versions(),
-        }
+        } | ({"failures": failures} if failures else {})
         kept = {task: outcome for task, outcome in outcomes.items() if outcome.snapshots}
         return cls(xr.Dataset(variables, axes | {"step": study.times}), settings, study, kept, space)
 
@@ -116,17 +121,23 @@ class Run:
         """The route of each site of the prior, and why."""
         return pd.DataFrame(self.settings["routes"], columns=["site", "route", "reason"]).set_index("site")
 
+    @property
+    def left_out(self) -> int:
+        """How many replications are missing because one of their teams failed. `settings["failures"]` says why."""
+        return self.settings["replications"] - self.data.sizes["replication"]
+
     def summary(self) -> pd.DataFrame:
         """Final regret per agent and its standard error, by strategy and team size."""
-        return regret_table(self.data)
+        table = regret_table(self.data_with_warning())
+        return table.assign(left_out=self.left_out) if self.left_out else table
 
     def slopes(self) -> pd.DataFrame:
         """The fitted exponent of final regret against team size; if episodic, also without the first episode."""
-        return slope_table(self.data, self.settings["protocol"] == "episodic")
+        return slope_table(self.data_with_warning(), self.settings["protocol"] == "episodic")
 
     def differences(self) -> pd.DataFrame:
         """Each strategy's final regret less the first's, paired by replication, with its standard error."""
-        return difference_table(self.data)
+        return difference_table(self.data_with_warning())
 
     @functools.cached_property
     def snapshots(self) -> xr.Dataset:
@@ -143,7 +154,12 @@ class Run:
         return {name: group for name, group in self.stored.items() if name != "snapshots"}
 
     def experience(
-        self, *, agents: int | None = None, step: int | None = None, replication: int = 0, strategy: str | None = None
+        self,
+        *,
+        agents: int | None = None,
+        step: int | None = None,
+        replication: int | None = None,
+        strategy: str | None = None,
     ) -> Experience:
         """What a team had seen at a checkpoint: by default the largest team of the first strategy, at the last."""
         if not (self.snapshots and self.space):
@@ -152,7 +168,7 @@ class Run:
         chosen = {
             "strategy": kept["strategy"][0] if strategy is None else strategy,
             "agents": max(kept["agents"]) if agents is None else agents,
-            "replication": replication,
+            "replication": kept["replication"][0] if replication is None else replication,
             "step": kept["step"][-1] if step is None else step,
         }
         for name, value in chosen.items():
@@ -160,8 +176,11 @@ class Run:
                 raise ValueError(f"this run kept checkpoints for {name} in {kept[name]}, not {value!r}")
         return run_file.unpack_experience(self.snapshots.sel(chosen), self.space)
 
-    def posterior(self, prior: PriorFunction | None = None, *, replication: int = 0, **checkpoint: Any) -> Posterior:
+    def posterior(
+        self, prior: PriorFunction | None = None, *, replication: int | None = None, **checkpoint: Any
+    ) -> Posterior:
         """The posterior at a checkpoint, chosen as for `experience`. A loaded run needs its `prior` again."""
+        replication = int(self.data["replication"][0]) if replication is None else replication
         experience, seed = self.experience(replication=replication, **checkpoint), self.settings["seed"]
         if prior is not None:
             compiled = compile_prior(prior)
@@ -170,7 +189,8 @@ class Run:
             compiled = self.study.prior
         else:
             raise ValueError("a file does not hold the prior's function: pass it, as in run.posterior(prior)")
-        return Posterior(prior_as_told(compiled, experience.space, seed, replication), experience, seed)
+        told = prior_as_told(compiled, experience.space, seed, replication, self.origin == 1)
+        return Posterior(told, experience, seed)
 
     def to_datatree(self, prior: PriorFunction | None = None, **checkpoint: Any) -> xr.DataTree:
         """`posterior`, for ArviZ."""
@@ -179,7 +199,9 @@ class Run:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `cp.load` reads. It holds all that a report needs."""
         space = {"space": run_file.pack_space(self.space)} if self.space else {}
-        run_file.write(path, self.data, self.settings, {"snapshots": self.snapshots} | self.inspection | space)
+        run_file.write(
+            path, self.data, self.settings, {"snapshots": self.snapshots} | self.inspection | space, self.origin
+        )
 
     def __repr__(self) -> str:
         return f"{self._heading}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
@@ -191,7 +213,14 @@ class Run:
 
     @property
     def _heading(self) -> str:
-        return "Run({protocol}, {steps} steps, {replications} replications, route {route})".format(**self.settings)
+        heading = "Run({protocol}, {steps} steps, {replications} replications, route {route})".format(**self.settings)
+        return heading + (f", without the {self.left_out} that failed" if self.left_out else "")
+
+    def data_with_warning(self) -> xr.Dataset:
+        """`data`, for a summary, which must not leave out failed replications in silence."""
+        if self.left_out:
+            warnings.warn(f"this leaves out {self.left_out} failed replications, which may bias it", stacklevel=3)
+        return self.data
 
     def _as_asked[T: (xr.DataArray, xr.Dataset)](self, values: T) -> T:
         return values.squeeze(
@@ -201,6 +230,6 @@ class Run:
 
 def load(path: str | os.PathLike[str]) -> Run:
     """Read a run that `Run.save` wrote."""
-    data, settings, groups = run_file.read(path)
+    data, settings, groups, origin = run_file.read(path)
     space = run_file.unpack_space(groups.pop("space")) if "space" in groups else None
-    return Run(data, settings, space=space, stored=groups)
+    return Run(data, settings, space=space, stored=groups, origin=origin)

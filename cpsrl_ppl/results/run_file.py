@@ -21,15 +21,21 @@ _PAIR = ("state", "action")
 
 
 def write(
-    path: str | os.PathLike[str], data: xr.Dataset, settings: dict[str, Any], groups: dict[str, xr.Dataset]
+    path: str | os.PathLike[str], data: xr.Dataset, settings: dict[str, Any], groups: dict[str, xr.Dataset], origin: int
 ) -> None:
+    """`origin` is the format of the release that played the run."""
     header = xr.Dataset(
-        attrs={"format": "cpsrl run", "format_version": FORMAT_VERSION, "settings": json.dumps(settings)}
+        attrs={
+            "format": "cpsrl run",
+            "format_version": FORMAT_VERSION,
+            "origin": origin,
+            "settings": json.dumps(settings),
+        }
     )
     write_tree(path, xr.DataTree.from_dict({"/": header, "regret": data} | groups))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[xr.Dataset, dict[str, Any], dict[str, xr.Dataset]]:
+def read(path: str | os.PathLike[str]) -> tuple[xr.Dataset, dict[str, Any], dict[str, xr.Dataset], int]:
     """What `write` was given. Format 1 had the same groups, and no checksum."""
     tree, has_checksum = read_tree(path)
     if tree.attrs.get("format") != "cpsrl run":
@@ -40,7 +46,7 @@ def read(path: str | os.PathLike[str]) -> tuple[xr.Dataset, dict[str, Any], dict
     groups = {name: child.to_dataset().drop_encoding() for name, child in tree.children.items()}
     if "regret" not in groups:
         raise ValueError(f"{path} is damaged: it holds no regret")
-    return groups.pop("regret"), json.loads(tree.attrs["settings"]), groups
+    return groups.pop("regret"), json.loads(tree.attrs["settings"]), groups, int(tree.attrs.get("origin", version))
 
 
 def pack_space(space: MDPSpec) -> xr.Dataset:
@@ -71,7 +77,7 @@ def pack_snapshots(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
     axes: dict[str, Any] = {
         "strategy": list(study.strategies),
         "agents": study.agents,
-        "replication": range(min(study.inspected, study.replications)),
+        "replication": sorted({task.replication for task in outcomes}),
         "step": study.checkpoints,
     }
     shape = tuple(len(labels) for labels in axes.values())
@@ -105,6 +111,8 @@ def pack_snapshots(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
             "paid_pair": ("payment", np.concatenate([each.pairs[: each.size] for each in kept])),
             "paid": ("payment", np.concatenate([each.values[: each.size] for each in kept])),
         }
+        if all(each.next_states is not None for each in kept):
+            variables["paid_next_state"] = ("payment", np.concatenate([each.used[2] for each in kept]))
     return xr.Dataset(variables, axes)
 
 
@@ -118,5 +126,6 @@ def unpack_experience(snapshot: xr.Dataset, space: MDPSpec) -> Experience:
     if "paid" in snapshot:
         start, size = int(snapshot["paid_start"]), int(snapshot["paid_size"])
         paid = snapshot.isel(payment=slice(start, start + size))
-        kept = RawRewards.of(paid["paid_pair"].values, paid["paid"].values)
+        after = paid["paid_next_state"].values if "paid_next_state" in paid else None
+        kept = RawRewards.of(paid["paid_pair"].values, paid["paid"].values, after)
     return Experience(transition_counts, snapshot["visits"].values, rewards, log_rewards, kept, space)

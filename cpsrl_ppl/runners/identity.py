@@ -3,15 +3,19 @@
 Priors are compared by numbers that do not depend on how they are written, or on how JAX compiles them.
 """
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpyro.distributions import Distribution
 
 from ..beliefs.fixed import probed
-from ..inference.prior import CompiledPrior
+from ..inference.latents import Latents
+from ..inference.prior import CompiledPrior, compile_traced
+from ..ppl.tracing import TracedPrior, trace
 from ..runtime.arrays import with_float64
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
@@ -31,10 +35,10 @@ def fingerprint(prior: CompiledPrior) -> Arrays:
     for part in ("transitions", "rewards"):
         if belief := getattr(model, part):
             parts[part] = belief.parameters()
-    for i in range(_PROBES if model.latents else 0):
+    for i, position in enumerate(_probes(model.latents) if model.latents else ()):
         assert model.latents is not None
-        point = model.latents.at(np.sin(np.arange(1, model.dimension + 1) * (i + 1.0) ** 2))
-        parts[f"density/{i}"] = point.log_prior + point.log_factor
+        point = model.latents.at(position)
+        parts[f"density/{i}"] = point.log_prior + point.log_discrete + point.log_factor
         for part in ("transitions", "rewards"):
             if belief := getattr(point, part):
                 parts[f"{part}/{i}"] = belief.parameters()
@@ -45,8 +49,17 @@ def fingerprint(prior: CompiledPrior) -> Arrays:
 @with_float64
 def mdp_fingerprint(mdp: MDP) -> Arrays:
     paid = mdp.reward_model
-    rewards = probed(paid, mdp.space.shape) if isinstance(paid, Distribution) else {"table": paid}
+    rewards = probed(paid, mdp.reward_shape) if isinstance(paid, Distribution) else {"table": paid}
     return nested(**_known(mdp.space), transitions=mdp.rows, rewards=rewards)
+
+
+def as_saved(prior: TracedPrior, forms: Sequence[str], settings: dict[str, Any], saved: Arrays) -> CompiledPrior:
+    """The prior by a file's routes. Format 1 gave some sites other coordinates, which its fingerprint then shows."""
+    compiled = compile_traced(prior, forms)
+    if settings.get("format_1") and difference(fingerprint(compiled), saved):
+        with contextlib.suppress(ValueError):  # it is some other prior, which the caller will report
+            return compile_traced(trace(prior.function, format_1=True), forms)
+    return compiled
 
 
 def difference(ours: Arrays, theirs: Arrays) -> str | None:
@@ -82,6 +95,17 @@ def in_words(saved: dict[str, Any]) -> str:
     """A described strategy, for an error message."""
     own_class = f" of class {'.'.join(saved['class'])}" if saved.get("class") else ""
     return f"strategy {saved['name']!r}{own_class} with options {saved['options']}"
+
+
+def _probes(latents: Latents) -> np.ndarray:
+    """Fixed positions. Among them they hold every joint value of the enumerated sites."""
+    layout = latents.layout
+    count = max(_PROBES, len(layout.strata))
+    positions = np.sin(np.arange(1, layout.size + 1) * (np.arange(count)[:, None] % _PROBES + 1.0) ** 2)
+    low, high = layout.bounds
+    positions[:, layout.continuous :] = np.clip(np.round(2 * positions[:, layout.continuous :]), low, high)
+    positions[:, layout.enumerated] = np.resize(layout.strata, (count, layout.strata.shape[1]))
+    return positions
 
 
 def _plain(value: Any) -> Any:

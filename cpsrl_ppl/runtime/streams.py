@@ -35,6 +35,8 @@ class Stream(enum.IntEnum):
     GYMNASIUM = 16
     PRIOR_PROBES = 17  # always with seed 0, like the next: draws that only show what a model can do
     REWARD_PROBES = 18
+    TRACE = 19  # the seed given to `to_datatree`, or a run's replication
+    EVIDENCE = 20
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""

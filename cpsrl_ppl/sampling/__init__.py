@@ -2,9 +2,18 @@
 
 from ..inference.model import Model
 from .base import Exact, Sampler
+from .enumeration import Enumeration
 from .smc import SMC
+from .strata import Stratified
 
 
 def sampler_for(model: Model, chains: int = 64, moves: int = 2) -> Sampler:
     """The model's sampler, whose chains move at least `moves` times between draws. The defaults suit a team."""
-    return SMC(chains, moves) if model.latents else Exact()
+    if model.latents is None:
+        return Exact()
+    layout = model.latents.layout
+    if not layout.enumerated_sites:
+        return SMC(chains, moves)
+    if not (layout.continuous or layout.has_gibbs):
+        return Enumeration(chains)
+    return Stratified(SMC(chains if len(layout.strata) <= 4 else 64, moves))

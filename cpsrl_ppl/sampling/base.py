@@ -1,5 +1,6 @@
 """The contract for a sampler, which follows the posterior over positions as the data grow."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ class Health(NamedTuple):
     """One refit. The first five describe the moves that produced the draws."""
 
     divergences: int = 0
-    r_hat: float = 1.0
+    r_hat: float = math.nan  # where it was measured, on further chains that had no say in when the refit stopped
     ess: float = 0.0  # effective sample size of the draws
     distinct: int = 0  # different draws
     tree_depth: int = 0  # the deepest
@@ -35,6 +36,20 @@ class Refit(NamedTuple):
         return self.draws.reshape(rounds * chains, dimension)
 
 
+class Trace(NamedTuple):
+    """Markov chains in their real order."""
+
+    positions: np.ndarray  # [chains, draws, dimension]
+    stats: dict[str, np.ndarray]  # [chains, draws], under ArviZ's names
+
+
+class Evidence(NamedTuple):
+    """A log probability, and its standard error."""
+
+    value: float
+    error: float
+
+
 class Sampler:
     """It runs on the host. Its state is a pytree of arrays that `update` never changes in place."""
 
@@ -46,6 +61,14 @@ class Sampler:
 
     def update(self, model: Model, state: Any, statistics: Statistics, count: int, rng: np.random.Generator) -> Refit:
         """Condition on all the data so far, and draw at least `count` positions, or raise `ConvergenceError`."""
+        raise NotImplementedError
+
+    def trace(self, model: Model, state: Any, chains: int, draws: int, rng: np.random.Generator) -> Trace:
+        """Up to 32 chains that go on from the state, for diagnostics."""
+        raise NotImplementedError
+
+    def log_evidence(self, model: Model, state: Any, rng: np.random.Generator) -> Evidence:
+        """The log of the prior's mean of its factors times `Model.log_evidence`, for the state's data."""
         raise NotImplementedError
 
     def pack(self, state: Any) -> Arrays:
@@ -66,3 +89,9 @@ class Exact(Sampler):
 
     def update(self, model: Model, state: Any, statistics: Statistics, count: int, rng: np.random.Generator) -> Refit:
         return Refit(None, np.zeros((1, count, 0)), None)
+
+    def trace(self, model: Model, state: Any, chains: int, draws: int, rng: np.random.Generator) -> Trace:
+        return Trace(np.zeros((chains, draws, 0)), {"diverging": np.zeros((chains, draws), bool)})
+
+    def log_evidence(self, model: Model, state: Any, rng: np.random.Generator) -> Evidence:
+        return Evidence(0.0, 0.0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..inference.layout import Layout
 from ..inference.model import Model
 from ..runtime.arrays import Array
 from ..runtime.parallel import in_blocks
@@ -24,6 +25,14 @@ class Chains(NamedTuple):
     def take(self, index: Array) -> "Chains":
         return Chains(*(part[index] for part in self))
 
+    def accepting(self, movers: Array, proposed: "Chains", log_ratio: Array, rng: np.random.Generator) -> "Chains":
+        """After the Metropolis rule has been applied to the proposals of these chains."""
+        accept = (rng.standard_exponential(len(movers)) > -log_ratio) & np.isfinite(proposed.gradient).all(-1)
+        moved = Chains(*(part.copy() for part in self))
+        for part, new in zip(moved, proposed, strict=True):
+            part[movers[accept]] = new[accept]
+        return moved
+
 
 class TemperedDensity(NamedTuple):
     """Densities from the posterior given `old`, at inverse temperature `beta` = 0, to that given `new`, at 1."""
@@ -37,10 +46,12 @@ class TemperedDensity(NamedTuple):
         assert self.model.latents is not None
         point = self.model.latents.at(position)
 
-        def earlier() -> Array:
-            return self.model.log_evidence(point, self.old) + jnp.where(self.old_has_factors, point.log_factor, 0)
+        factors = point.log_factor + point.log_discrete  # enumerated sites are held fixed, so they act as factors
 
-        new = jnp.where(beta > 0, self.model.log_evidence(point, self.new) + point.log_factor, 0)
+        def earlier() -> Array:
+            return self.model.log_evidence(point, self.old) + jnp.where(self.old_has_factors, factors, 0)
+
+        new = jnp.where(beta > 0, self.model.log_evidence(point, self.new) + factors, 0)
         energy = -(point.log_prior + beta * new + (1 - beta) * lax.cond(beta < 1, earlier, lambda: jnp.zeros(())))
         return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
 
@@ -49,7 +60,12 @@ class TemperedDensity(NamedTuple):
         assert self.model.latents is not None
         point = self.model.latents.at(position)
         evidence = point.rewards.log_evidence(self.new) if self.model.keeps_raw_rewards else 0
-        return jnp.isneginf(point.log_factor + evidence)
+        return jnp.isneginf(point.log_factor + point.log_discrete + evidence)
+
+    @property
+    def layout(self) -> Layout:
+        assert self.model.latents is not None
+        return self.model.latents.layout
 
     def chains_at(self, positions: np.ndarray, beta: float) -> Chains:
         """On the host, chains at these positions, with their potentials and gradients."""

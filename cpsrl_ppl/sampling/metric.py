@@ -10,7 +10,7 @@ import numpy as np
 
 from .density import Chains
 
-_DENSE_DIMENSIONS = 300
+DENSE_DIMENSIONS = 300
 
 
 class Metric(NamedTuple):
@@ -19,10 +19,12 @@ class Metric(NamedTuple):
 
     @classmethod
     def unit(cls, dimension: int) -> Self:
-        return cls(np.ones(dimension), np.stack([np.eye(dimension * (dimension <= _DENSE_DIMENSIONS))] * 2))
+        return cls(np.ones(dimension), np.stack([np.eye(dimension * (dimension <= DENSE_DIMENSIONS))] * 2))
 
     def adapted(self, chains: Chains) -> Self:
-        x, g = (part - part.mean(0) for part in (chains.position, chains.gradient))
+        if not (d := len(self.scale)):  # the continuous coordinates, which come first
+            return self
+        x, g = (part[:, :d] - part[:, :d].mean(0) for part in (chains.position, chains.gradient))
         with np.errstate(all="ignore"):
             scale = np.sqrt(x.std(0) / g.std(0))
         distinct = len(np.unique(chains.potential))

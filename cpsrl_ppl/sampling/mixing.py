@@ -3,8 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
+from ..inference.draws import sampled_sites
+from ..inference.latents import Latents
 from .density import Chains
+
+_FAR = 20.0  # a difference in log density that chance does not explain
 
 
 class Mixing(NamedTuple):
@@ -13,13 +18,9 @@ class Mixing(NamedTuple):
     drifting: bool  # the population as a whole has moved, so it was not at the target when it started
     worst: int  # the coordinate with that correlation; -1 is the potential
 
-    @property
-    def r_hat(self) -> float:
-        """R-hat between groups of chains that share a start, which explains `start_correlation`² of the variance."""
-        return float(1 / np.sqrt(max(1 - self.start_correlation**2, 1e-12)))
 
-
-def mixing(start: Chains, end: Chains) -> Mixing:
+def mixing(start: Chains, end: Chains, continuous: int) -> Mixing:
+    """The coordinates from `continuous` on are discrete, and may rightly stand still."""
     before, after = (np.column_stack([chains.position, chains.potential]) for chains in (start, end))
     count, columns = before.shape
     pooled = np.concatenate([before, after])
@@ -27,11 +28,42 @@ def mixing(start: Chains, end: Chains) -> Mixing:
     ranks = np.column_stack([np.searchsorted(order[:, i], pooled[:, i]) for i in range(columns)]) / len(pooled)
     shift, spread = ranks[count:] - ranks[:count], ranks.var(0)
     correlation = np.where(spread > 0, 1 - (shift**2).mean(0) / np.maximum(2 * spread, 1e-300), 1)
-    # A constant potential, as under a uniform density, says nothing about mixing.
-    correlation[-1] *= spread[-1] > 0
+    # A discrete coordinate counts by how much it varies, since one that is all but certain seldom changes. So does
+    # the potential, which is constant under a uniform density. Ranks without ties have a variance of 1/12.
+    correlation[continuous:] *= np.minimum(24 * spread[continuous:], 1)
     noise = np.sqrt(2 * np.log(columns) / count)  # the expected largest of this many null correlations
     settled = correlation.max() <= 0.1 + noise and correlation[:-1].mean() <= 0.15
     error = np.sqrt(spread * (1 / count + 1 / len(np.unique(start.potential))))
     drifting = (abs(shift.mean(0)) > (2 + np.sqrt(2 * np.log(columns))) * error).any()
+    # Ranks hide a few stragglers. At the target, chains would climb to far higher potentials as often as they fall.
+    fall = start.potential - end.potential
+    far = _FAR + 8 * np.ptp(np.percentile([start.potential, end.potential], [25, 75], axis=1), axis=0).min()
+    drifting |= continuous < columns - 1 and fall.max() > far > -fall.min()
     worst = int(correlation.argmax())
     return Mixing(max(correlation[worst], 0), bool(settled), drifting, worst if worst < columns - 1 else -1)
+
+
+def r_hat_of_sites(latents: Latents, positions: np.ndarray) -> float:
+    """The largest R-hat of any entry of a sampled site, from `positions[chains, draws, dimension]`."""
+    values = np.hstack(list(sampled_sites(latents, np.concatenate(positions)).values()))
+    return r_hat(values.reshape(*positions.shape[:2], -1).astype(float))
+
+
+def r_hat(draws: np.ndarray) -> float:
+    """The largest rank-normalised split R-hat of `draws[chains, draws, quantities]` (Vehtari et al. 2021).
+
+    It equals ArviZ's, which would take seconds to import. Quantities that never vary are left out.
+    """
+
+    def of_ranks(halves: np.ndarray) -> np.ndarray:
+        chains, length, _ = halves.shape
+        ranks = scipy.stats.rankdata(halves.reshape(chains * length, -1), axis=0).reshape(halves.shape)
+        scores = scipy.special.ndtri((ranks - 3 / 8) / (chains * length + 1 / 4))
+        return np.sqrt(scores.mean(1).var(0, ddof=1) / scores.var(1, ddof=1).mean(0) + (length - 1) / length)
+
+    half, varying = draws.shape[1] // 2, draws[..., np.ptp(draws, axis=(0, 1)) > 0]
+    if half < 2 or not varying.size:
+        return np.nan if half < 2 else 1.0
+    halves = np.concatenate([varying[:, :half], varying[:, -half:]])
+    with np.errstate(all="ignore"):
+        return float(np.fmax(of_ranks(halves), of_ranks(abs(halves - np.median(halves, (0, 1))))).max())

@@ -1,5 +1,6 @@
 """Pooled experience as users hold it: statistics, with the states and actions that they refer to."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -80,8 +81,22 @@ class Experience(Statistics):
         """A copy whose size stays the same however many steps are added."""
         extremes = np.full((*self.space.shape, 3), np.nan) if self.extreme_rewards is None else self.extreme_rewards
         if self.raw_rewards:
-            extremes = _widened(extremes, *self.raw_rewards.used)
+            extremes = _widened(extremes, *self.raw_rewards.used[:2])
         return replace(self, raw_rewards=None, extreme_rewards=extremes)
+
+    def relabelling(self, space: MDPSpec, restarts: bool = False) -> Callable[[Steps], tuple[Steps, Any]]:
+        """A function that gives some of these steps the indices of another space, and passes them to `validate`."""
+        s, a, k = np.nonzero(self.transition_counts)
+        states, actions = align(
+            self.space, space, np.concatenate([s, np.asarray(self.space.support.successors)[s, a, k]]), a
+        )
+
+        def relabel(steps: Steps) -> tuple[Steps, Any]:
+            after = states[steps.next_states]
+            moved = Steps(states[steps.states], actions[steps.actions], steps.rewards, after, after == UNNAMED)
+            return validate(moved, space, _SOURCE, restarts=restarts)
+
+        return relabel
 
     def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> Self:
         """The same experience in the layout of a prior's space and reward domain, which must allow all of it.
@@ -89,10 +104,8 @@ class Experience(Statistics):
         States and actions that have names are matched by name, and others by position.
         """
         own, (s, a, k) = self.space, np.nonzero(self.transition_counts)
-        after = np.asarray(own.support.successors)[s, a, k]
-        states, actions = align(own, space, np.concatenate([s, after]), a)
-        edges = Steps(states[s], actions[a], np.zeros(len(s)), states[after], states[after] == UNNAMED)
-        edges, kept = validate(edges, space, _SOURCE, restarts=restarts)
+        relabel = self.relabelling(space, restarts)
+        edges, kept = relabel(Steps(s, a, np.zeros(len(s)), np.asarray(own.support.successors)[s, a, k]))
         counts = np.zeros(space.support.shape, np.int64)
         np.add.at(counts, (edges.states, edges.actions, edges.slots), np.asarray(self.transition_counts)[s, a, k][kept])
 
@@ -109,9 +122,13 @@ class Experience(Statistics):
         if self.raw_rewards:
             new_index = np.full(own.shape, -1, np.int32)
             new_index[old_pairs] = edges.pairs(space.shape[1])
-            pairs, values = self.raw_rewards.used
+            pairs, values, after = self.raw_rewards.used
+            if after is not None:
+                moved, rows = relabel(Steps(pairs // own.shape[1], pairs % own.shape[1], values, after))
+                after = np.zeros_like(after)
+                after[rows] = moved.next_states
             pairs = new_index.ravel()[pairs]
-            raw = RawRewards.of(pairs[pairs >= 0], values[pairs >= 0])
+            raw = RawRewards.of(*jax.tree.map(lambda column: column[pairs >= 0], (pairs, values, after)))
         result = type(self)(counts, counts.sum(-1), rewards, log_rewards, raw, space, extremes)
         result._check_rewards(domain)
         return result
@@ -119,7 +136,7 @@ class Experience(Statistics):
     def _check_rewards(self, domain: RewardDomain) -> None:
         """Check the raw rewards, or else the best evidence of them that was kept."""
         if self.raw_rewards:
-            pairs, values = self.raw_rewards.used
+            pairs, values, _ = self.raw_rewards.used
             s, a = np.divmod(pairs, self.space.shape[1])
             domain.check(self.space, s, a, values, _SOURCE)
             return

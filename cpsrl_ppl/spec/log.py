@@ -81,7 +81,9 @@ class Log:
             lambda: Moments.of_logs(pairs, rewards, shape),
         )
         space = make_spec(support, None, None, self.terminal, self.state_names, self.action_names)
-        return Experience(counts, counts.sum(-1), moments, log_moments, RawRewards.of(pairs, rewards), space)
+        return Experience(
+            counts, counts.sum(-1), moments, log_moments, RawRewards.of(pairs, rewards, self.steps.next_states), space
+        )
 
     def _counts(self, pairs: np.ndarray) -> tuple[Support, np.ndarray]:
         S, A = self.shape

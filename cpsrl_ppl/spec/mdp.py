@@ -12,9 +12,13 @@ from numpyro.distributions import Distribution
 from ..runtime.arrays import Array, aligned_copy, array_module, is_traced, to_host, with_float64
 from ..runtime.checks import first_true_index
 from .mdp_spec import SUM_TOLERANCE, MDPSpec, make_spec
-from .rewards import entries, mean_of, unwrapped
+from .means import mean_of, unwrapped
+from .rewards import Pointwise, entries, pointwise, relaid
 from .support import Support
 from .toy_text import read_model
+
+ROUNDING = 1e-6  # how far below zero float32 can round a probability
+_UNDERFLOW = 1e-36  # NumPyro draws such a number, and never 0, for a concentration of 0
 
 
 @jax.tree_util.register_pytree_node_class
@@ -23,7 +27,7 @@ class MDP:
 
     Args:
         transitions: probabilities `[S, A, S]`, or `[S, A, K]` in the layout of `support`.
-        rewards: known, as `[S, A]` or shaped like `transitions`; or a NumPyro distribution over `[S, A]`.
+        rewards: `[S, A]` or shaped like `transitions`. An array is known, and a NumPyro distribution is random.
         initial: the start distribution `[S]`, uniform by default.
         allowed: a mask `[S, A]` of the actions that exist. Rows of the others are ignored.
         terminal: a mask `[S]` of states that pay nothing and are never left. Their rows are ignored.
@@ -33,8 +37,9 @@ class MDP:
 
     space: MDPSpec
     rows: Array  # [..., S, A, K]
-    reward_model: Array | Distribution  # [..., S, A], [..., S, A, K], or a distribution over [..., S, A]
+    reward_model: Array | Distribution  # over [..., S, A], or [..., S, A, K] for rewards on transitions
     dense_rows: Array | None = None  # traced rows [..., S, A, S] as they were given, if `rows` holds only their support
+    given_distribution: Distribution | None = None  # the rewards as they were given, which a trace reads the support of
 
     def __init__(
         self,
@@ -54,11 +59,18 @@ class MDP:
         self.space = make_spec(support, initial, allowed, terminal, state_names, action_names)
         if not is_traced((rows, self.space)):
             self.check_rows(rows)
+            rows = without_rounding(rows)
         self.rows = rows if rows.shape[-1] == support.shape[-1] else support.compress(rows)
+        if not is_traced((rows, self.space)) and not support.mask.all():
+            self.rows *= support.mask
         if self.rows is not rows and is_traced(rows):
             self.dense_rows = rows
         self.reward_model = self._reward_model_of(rewards)
-        if not is_traced(self):
+        if isinstance(rewards, Distribution):
+            self.given_distribution = rewards
+        if not is_traced(
+            (self, getattr(rewards, "__dict__", None))
+        ):  # a user's class may keep arrays outside its pytree
             self.check_rewards()
 
     @classmethod
@@ -98,26 +110,31 @@ class MDP:
     @property
     def rewards(self) -> Array | Distribution:
         """The rewards in the form that they were given, dense where they are on transitions."""
-        if isinstance(self.reward_model, Distribution):
-            return self.reward_model.expand(self.rows.shape[:-1])
-        return (self.support.expand(self.reward_model) if self.pays_on_transitions else self.reward_model)[...]
+        rewards = relaid(self.reward_model, self.support.expand) if self.pays_on_transitions else self.reward_model
+        if isinstance(rewards, Distribution):
+            return rewards if self.pays_on_transitions else rewards.expand(self.reward_shape)
+        return rewards[...]
 
     @property
     def pays_on_transitions(self) -> bool:
-        return not isinstance(self.reward_model, Distribution) and self.reward_model.ndim == self.rows.ndim
+        """A distribution over transitions is always held as a `Pointwise`, whose index shows its shape."""
+        table = self.reward_model.index if isinstance(self.reward_model, Pointwise) else self.reward_model
+        return getattr(table, "ndim", 0) == self.rows.ndim
+
+    @property
+    def reward_shape(self) -> tuple[int, ...]:
+        return self.rows.shape if self.pays_on_transitions else self.rows.shape[:-1]
 
     @property
     @with_float64
     def mean_rewards(self) -> Array:
         """Expected rewards `[..., S, A]`; zero in terminal states and for masked actions."""
-        xp = array_module(self)
-        if isinstance(self.reward_model, Distribution):
-            mean = mean_of(self.reward_model, self.rows.shape[:-1])
-        elif self.pays_on_transitions:
+        xp, mean = array_module(self), self.reward_model
+        if isinstance(mean, Distribution):
+            mean = mean_of(mean, self.reward_shape)
+        if self.pays_on_transitions:
             total = self.rows.sum(-1).astype(float)
-            mean = (self.rows * xp.where(self.rows > 0, self.reward_model, 0)).sum(-1) / xp.where(total > 0, total, 1)
-        else:
-            mean = self.reward_model
+            mean = (self.rows * xp.where(self.rows > 0, mean, 0)).sum(-1) / xp.where(total > 0, total, 1)
         return xp.where(self.space.playable, mean, 0.0)
 
     @property
@@ -155,7 +172,7 @@ class MDP:
     @with_float64
     def __getitem__(self, index: Any) -> Self:
         """One MDP, or several, of a batch."""
-        index, shape = np.arange(len(self))[index], self.rows.shape[:-1]
+        index, shape = np.arange(len(self))[index], self.reward_shape
         if not isinstance(self.reward_model, Distribution):
             return self.assemble(self.space, self.rows[index], self.reward_model[index])
         pairs = np.arange(math.prod(shape[1:])).reshape(shape[1:])
@@ -170,12 +187,17 @@ class MDP:
         pairs, support = self.rows.shape[:-1], self.support
         S, A = self.space.shape
         if isinstance(rewards, Distribution):
-            if rewards.shape() not in ((S, A), pairs) or unwrapped(rewards).event_shape:
-                raise ValueError(
-                    f"the reward distribution must have batch shape [S, A] = {[S, A]}, "
-                    f"not {list(rewards.shape())}: use .expand([{S}, {A}])"
-                )
-            return unwrapped(rewards)
+            shape, is_scalar = rewards.shape(), not unwrapped(rewards).event_shape
+            if is_scalar and shape in ((S, A), pairs):
+                return unwrapped(rewards)
+            if is_scalar and shape[:-1] in ((S, A), pairs) and shape[-1] in (S, support.shape[-1]):
+                index = np.arange(math.prod(shape)).reshape(shape)
+                index = index if shape[-1] == support.shape[-1] else support.compress(index)
+                return with_float64(pointwise)(rewards, shape, np.broadcast_to(index, self.rows.shape))
+            raise ValueError(
+                f"the reward distribution must have batch shape [S, A] = {[S, A]} or [S, A, S] = {[S, A, S]}, "
+                f"not {list(shape)}: use .expand([{S}, {A}])"
+            )
         known = _numbers("rewards", rewards)
         xp = array_module(known)
         if known.shape in (pairs, (S, A)):
@@ -192,19 +214,27 @@ class MDP:
         totals = rows.sum(-1)
         if bad := first_true_index(~np.isfinite(totals)):
             raise ValueError(f"transitions from {space.describe(*bad[-2:])} hold NaN or infinity")
-        if bad := first_true_index(rows.min(-1) < 0):
+        if bad := first_true_index(rows.min(-1) < -ROUNDING):
             raise ValueError(f"transitions from {space.describe(*bad[-2:])} hold a negative probability")
         if bad := first_true_index((abs(totals - 1) > SUM_TOLERANCE) & space.playable):
             raise ValueError(f"transitions from {space.describe(*bad[-2:])} sum to {totals[bad]:.6g}, not 1")
         inside = support.mask if rows.shape[-1] == support.shape[-1] else support.expand(support.mask)
-        if not inside.all() and (bad := first_true_index(((rows > 0) & ~inside).any(-1) & space.playable)):
+        if not inside.all() and (bad := first_true_index(((rows > _UNDERFLOW) & ~inside).any(-1) & space.playable)):
             raise ValueError(
                 f"transitions from {space.describe(*bad[-2:])} put probability outside the declared support"
             )
 
     def check_rewards(self) -> None:
         if bad := first_true_index(~np.isfinite(self.mean_rewards)):
-            raise ValueError(f"the mean reward of {self.space.describe(*bad[-2:])} is NaN or infinite")
+            remedy = ": if it has one that NumPyro lacks, use cp.WithMean" * isinstance(self.reward_model, Distribution)
+            raise ValueError(f"the mean reward of {self.space.describe(*bad[-2:])} is NaN or infinite{remedy}")
+
+
+def without_rounding(rows: Array) -> Array:
+    """With zeros in place of probabilities that are negative only by rounding, as 1 - 0.9 - 0.1 is."""
+    if not is_traced(rows) and rows.min() >= 0:
+        return rows
+    return array_module(rows).where((rows < 0) & (rows >= -ROUNDING), 0, rows)
 
 
 def _numbers(name: str, value: Any) -> Array:

@@ -12,14 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax.tree_util import Partial
 from numpyro.distributions import Distribution, constraints
 
 from ..runtime.arrays import Array, array_module, to_host
-
-# For these the mean is a parameter, read as it is so that float64 survives outside `with_float64`.
-_MEAN_PARAMETER = {dist.Normal: "loc", dist.BernoulliProbs: "probs", dist.Poisson: "rate"}
+from .densities import log_probability
+from .means import mean_of, unwrapped
 
 
 class Pointwise(Distribution):
@@ -60,13 +58,6 @@ class Pointwise(Distribution):
         return jax.vmap(self.sample_of)(index.ravel(), jax.random.split(key, index.size)).reshape(index.shape)
 
 
-def unwrapped(distribution: Distribution) -> Distribution:
-    """The distribution under any `expand` or `to_event`."""
-    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
-        distribution = distribution.base_dist
-    return distribution
-
-
 def parameters_of(distribution: Distribution) -> dict[str, Array] | None:
     """The arguments from which its class would build it again, if those are all arrays. Compounds have none."""
     family: Any = type(distribution)
@@ -81,17 +72,6 @@ def scalar_parameters_of(distribution: Distribution) -> dict[str, Array] | None:
     bounds = distribution.arg_constraints.values()
     scalar = all(constraints.is_dependent(each) or each.event_dim == 0 for each in bounds)
     return parameters_of(distribution) if scalar else None
-
-
-def mean_of(rewards: Distribution, shape: tuple[int, ...]) -> Array:
-    rewards = unwrapped(rewards)
-    try:
-        mean = getattr(rewards, _MEAN_PARAMETER.get(type(rewards), "mean"))
-    except NotImplementedError:
-        name = type(rewards).__name__
-        raise ValueError(f"planning needs mean rewards, and NumPyro gives no mean for {name}") from None
-    xp = array_module(mean)
-    return xp.broadcast_to(xp.asarray(mean, float), shape)
 
 
 def entries(rewards: Distribution, shape: tuple[int, ...], index: Array) -> Distribution:
@@ -111,6 +91,24 @@ def entries(rewards: Distribution, shape: tuple[int, ...], index: Array) -> Dist
     return Pointwise(index, means, *functions, rewards.is_discrete)
 
 
+def pointwise(rewards: Distribution, shape: tuple[int, ...], index: Array) -> Pointwise:
+    """`entries`, always as a `Pointwise`, which remembers its shape however its parameters broadcast."""
+    if isinstance(chosen := entries(rewards, shape, index), Pointwise):
+        return chosen
+    rewards, means = unwrapped(rewards), mean_of(rewards, shape)
+    functions = Partial(_log_prob_of_entry, rewards, means), Partial(_sample_of_entry, rewards, means)
+    return Pointwise(index, means, *functions, rewards.is_discrete)
+
+
+def relaid(rewards: Array | Pointwise, convert: Callable[[Array], Array]) -> Array | Pointwise:
+    """Rewards on transitions, in the layout that `convert` gives to a table."""
+    if isinstance(rewards, Pointwise):
+        return Pointwise(
+            convert(rewards.index), rewards.means, rewards.log_prob_of, rewards.sample_of, rewards.discrete
+        )
+    return convert(rewards)
+
+
 def sample_at(rewards: Distribution, shape: tuple[int, ...], key: Array, pairs: Array) -> Array:
     """One reward for each flat pair index."""
     return entries(rewards, shape, pairs).sample(key).astype(float)
@@ -118,10 +116,10 @@ def sample_at(rewards: Distribution, shape: tuple[int, ...], key: Array, pairs: 
 
 def log_prob_at(rewards: Distribution, shape: tuple[int, ...], pairs: Array, values: Array) -> Array:
     """The log density of each value at its flat pair index."""
-    return _log_prob(entries(rewards, shape, pairs), values)
+    return log_probability(entries(rewards, shape, pairs), values)
 
 
-def stackable(rewards: Array | Distribution, shape: tuple[int, int]) -> Any:
+def stackable(rewards: Array | Distribution, shape: tuple[int, ...]) -> Any:
     """One MDP's rewards as a pytree whose arrays can be stacked, for `stacked` to make a batch of."""
     if not isinstance(rewards, Distribution):
         return rewards
@@ -141,23 +139,24 @@ def stacked(members: Any) -> Array | Distribution:
 
 @functools.cache
 def _constructor_arguments(family: type) -> set[str]:
-    return set(inspect.signature(family).parameters) - {"validate_args", "is_sparse"}
-
-
-def _log_prob(distribution: Distribution, value: Array) -> Array:
-    """Minus infinity outside the support, where NumPyro's formulas give any number."""
-    density = distribution.log_prob(value)
-    if constraints.is_dependent(distribution.support):
-        return density
-    return jnp.where(distribution.support(value), density, -jnp.inf)
+    names = set(inspect.signature(family).parameters)
+    return names - {"validate_args", "is_sparse"} if "validate_args" in names else set()
 
 
 def _log_prob_in_table(table: Distribution, means: Array, index: Array, value: Array) -> Array:
-    return _log_prob(table.expand(means.shape), value).ravel()[index]
+    return log_probability(table.expand(means.shape), value).ravel()[index]
 
 
 def _sample_in_table(table: Distribution, means: Array, index: Array, key: Array) -> Array:
     return table.expand(means.shape).sample(key).ravel()[index]
+
+
+def _log_prob_of_entry(table: Distribution, means: Array, index: Array, value: Array) -> Array:
+    return log_prob_at(table, means.shape, index, value)
+
+
+def _sample_of_entry(table: Distribution, means: Array, index: Array, key: Array) -> Array:
+    return sample_at(table, means.shape, key, index)
 
 
 def _member(members: Pointwise, index: Array) -> tuple[Pointwise, Array]:

@@ -1,7 +1,7 @@
 """Sufficient statistics of steps. The host adds steps with `merge`, and compiled code with `record`."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -65,34 +65,39 @@ class RawRewards:
     pairs: Array  # state * A + action
     values: Array
     size: Array
+    next_states: Array | None = None  # None if they came from a file that lacks them
 
     @classmethod
-    def of(cls, pairs: np.ndarray, values: np.ndarray) -> Self:
-        return cls(pairs.astype(np.int32), values, np.int64(len(values)))
+    def of(cls, pairs: np.ndarray, values: np.ndarray, next_states: np.ndarray | None) -> Self:
+        after = None if next_states is None else next_states.astype(np.int32, copy=False)
+        return cls(pairs.astype(np.int32), values, np.int64(len(values)), after)
 
     @classmethod
     def empty(cls) -> Self:
-        return cls.of(np.zeros(0), np.zeros(0))
+        return cls.of(np.zeros(0), np.zeros(0), np.zeros(0))
 
     @property
-    def used(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs and the values, on the host."""
-        return np.asarray(self.pairs)[: self.size], np.asarray(self.values)[: self.size]
+    def used(self) -> tuple[Any, ...]:
+        """The pairs, the values and the next states, on the host."""
+        return jax.tree.map(lambda column: np.asarray(column)[: self.size], (self.pairs, self.values, self.next_states))
 
     def merge(self, other: Self) -> Self:
-        return self.of(*map(np.concatenate, zip(self.used, other.used, strict=True)))
+        columns = zip(self.used, other.used, strict=True)
+        pairs, values, after = (None if own is None else np.concatenate([own, new]) for own, new in columns)
+        return self.of(pairs, values, after)  # type: ignore[arg-type]
 
-    def record(self, pairs: Array, values: Array, counted: Array) -> Self:
+    def record(self, pairs: Array, values: Array, next_states: Array, counted: Array) -> Self:
         place = jnp.where(counted, self.size + jnp.cumsum(counted) - 1, len(self.values))
-        return type(self)(
-            self.pairs.at[place].set(pairs.astype(jnp.int32), mode="drop"),
-            self.values.at[place].set(values, mode="drop"),
-            self.size + counted.sum(),
+        pairs, values, next_states = jax.tree.map(
+            lambda column, new: column.at[place].set(new.astype(column.dtype), mode="drop"),
+            (self.pairs, self.values, self.next_states),
+            (pairs, values, next_states),
         )
+        return type(self)(pairs, values, self.size + counted.sum(), next_states)
 
     def with_capacity(self, capacity: int) -> Self:
-        pairs, values = (np.pad(column, (0, capacity - self.size)) for column in self.used)
-        return type(self)(pairs, values, np.int64(self.size))
+        pairs, values, next_states = jax.tree.map(lambda column: np.pad(column, (0, capacity - self.size)), self.used)
+        return type(self)(pairs, values, np.int64(self.size), next_states)
 
 
 @pytree
@@ -124,7 +129,9 @@ class Statistics:
             visits=self.visits.at[pairs].add(one),
             rewards=moments.record(pairs, rewards, counted) if moments else None,
             log_rewards=logs.record(pairs, jnp.log(rewards), counted & (rewards > 0)) if logs else None,
-            raw_rewards=raw.record(steps.pairs(self.visits.shape[1]), rewards, counted) if raw else None,
+            raw_rewards=raw.record(steps.pairs(self.visits.shape[1]), rewards, steps.next_states, counted)
+            if raw
+            else None,
         )
 
     def merge(self, steps: Steps) -> Self:
@@ -138,5 +145,5 @@ class Statistics:
             visits=self.visits + np.bincount(pairs, minlength=self.visits.size).reshape(shape),
             rewards=moments.merge(Moments.of(pairs, steps.rewards, shape)) if moments else None,
             log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape)) if logs else None,
-            raw_rewards=raw.merge(RawRewards.of(pairs, steps.rewards)) if raw else None,
+            raw_rewards=raw.merge(RawRewards.of(pairs, steps.rewards, steps.next_states)) if raw else None,
         )

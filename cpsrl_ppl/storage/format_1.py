@@ -68,7 +68,7 @@ def migrate(kind: str, settings: dict[str, Any], arrays: _Arrays) -> tuple[dict[
     if kind == "coordinator":
         return _coordinator(settings, _renamed(arrays, _PRIOR))
     if kind == "study":  # it did not record `inference`, but the prior's numbers differ by route
-        return settings | {"exact": _EXACT_FORMS}, _renamed(arrays, _PRIOR)
+        return settings | {"exact": _EXACT_FORMS, "format_1": True}, _renamed(arrays, _PRIOR)
     return settings, _renamed(arrays, _STATISTICS)
 
 
@@ -84,8 +84,10 @@ def _coordinator(settings: dict[str, Any], arrays: _Arrays) -> tuple[dict[str, A
         arrays["clock/deadline"] = arrays["clock/began"] + arrays["team/last_length"] + 1
     else:
         arrays["clock/deadline"] = np.array(np.iinfo(np.int64).max)
+    if "sampler/position" in arrays:  # it never searched for modes, and kept no estimate of the evidence
+        arrays |= {"sampler/searched_at": np.array(0), "sampler/evidence": np.array([0, np.inf])}
     arrays["clock/time"] = arrays["reported"] // settings["agents"]
-    return settings | {"exact": _EXACT_FORMS if settings["inference"] == "auto" else []}, arrays
+    return settings | {"exact": _EXACT_FORMS if settings["inference"] == "auto" else [], "format_1": True}, arrays
 
 
 def _renamed(arrays: _Arrays, rules: list[tuple[str, str]]) -> _Arrays:

@@ -26,12 +26,15 @@ def pack_statistics(statistics: Statistics) -> Arrays:
     arrays = {"counts": statistics.transition_counts, "visits": statistics.visits}
     arrays |= pack_moments("rewards", statistics.rewards) | pack_moments("log_rewards", statistics.log_rewards)
     if statistics.raw_rewards:
-        arrays["paid_pair"], arrays["paid"] = statistics.raw_rewards.used
+        columns = zip(("paid_pair", "paid", "paid_next_state"), statistics.raw_rewards.used, strict=True)
+        arrays |= {name: column for name, column in columns if column is not None}
     return arrays
 
 
 def unpack_statistics(arrays: Arrays) -> Statistics:
-    raw = RawRewards.of(arrays["paid_pair"], arrays["paid"]) if "paid" in arrays else None
+    raw = (
+        RawRewards.of(arrays["paid_pair"], arrays["paid"], arrays.get("paid_next_state")) if "paid" in arrays else None
+    )
     moments = unpack_moments("rewards", arrays), unpack_moments("log_rewards", arrays)
     return Statistics(arrays["counts"], arrays["visits"], *moments, raw)
 

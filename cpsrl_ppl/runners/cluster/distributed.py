@@ -30,7 +30,7 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
         running[play.remote(shared, task, pickle.dumps(paused), local.TIME_SLICE)] = task, paused.step if paused else 0
 
     try:
-        while waiting or running:
+        while (waiting or running) and not journal.is_hopeless:
             while waiting and len(running) <= 2 * ray.cluster_resources().get("CPU", 0):
                 submit(task := waiting.popleft(), journal.paused(task))
             for done in ray.wait(list(running), timeout=1)[0]:

@@ -23,7 +23,8 @@ from ...team.protocols import Episodic, TeamProtocol
 def pay(mdp: MDP, key: Array, states: Array, actions: Array, slots: Array) -> Array:
     """The rewards of these steps."""
     if isinstance(mdp.reward_model, Distribution):
-        paid = sample_at(mdp.reward_model, mdp.space.shape, key, states * mdp.space.shape[1] + actions)
+        index = jnp.ravel_multi_index((states, actions, slots)[: len(mdp.reward_shape)], mdp.reward_shape, mode="clip")
+        paid = sample_at(mdp.reward_model, mdp.reward_shape, key, index)
     else:
         paid = (
             mdp.reward_model[states, actions, slots] if mdp.pays_on_transitions else mdp.reward_model[states, actions]

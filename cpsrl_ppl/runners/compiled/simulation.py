@@ -14,6 +14,7 @@ from ...runtime.parallel import block_width
 from ...runtime.streams import Stream
 from ...sampling import sampler_for
 from ...sampling.base import Health
+from ...sampling.mixing import r_hat_of_sites
 from ...team.batches import LEAST_SHARE, plan_cost, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
@@ -23,6 +24,7 @@ from .environment import SimulatedEnv
 from .loop import JudgedPlans, RegretTotals, State
 
 MOST_RECORDS = 1000
+_AUDIT = 32, 32  # the chains and draws behind a run's R-hat
 _BATCH = 2048  # the most agents that plan in one call outside the loop
 
 
@@ -96,6 +98,13 @@ class Simulation:
             s, a, reward = np.asarray(state.refused)[:, None]
             self.env.domain.check(config.model.space, s.astype(int), a.astype(int), reward, "env paid")
         require_solved(state.plans.failed, state.clock.epoch)
+
+    def measure_r_hat(self) -> None:
+        """Run further chains from the last refit, and put their R-hat into its record."""
+        model, rng = self.config.model, Stream.TRACE.generator(self.seed, self.replication)
+        if model.latents and self.health:
+            (step, health), trace = self.health[-1], sampler_for(model).trace(model, self.sampler_state, *_AUDIT, rng)
+            self.health[-1] = step, health._replace(r_hat=r_hat_of_sites(model.latents, trace.positions))
 
     @functools.cached_property
     def _key(self) -> Array:

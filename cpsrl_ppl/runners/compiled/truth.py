@@ -1,5 +1,6 @@
 """Where the true MDP of a simulation comes from: a draw from the prior, or a user's own."""
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from numpyro.distributions import Distribution
 
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior, compile_traced
+from ...ppl.tracing import trace
 from ...runtime.arrays import Array, to_host, with_float64
 from ...runtime.checks import first_true_index
 from ...runtime.streams import Stream
@@ -18,6 +20,7 @@ from ...spec.domain import ANY_REWARD
 from ...spec.endings import after_ending
 from ...spec.mdp import MDP
 from ...spec.mdp_spec import MDPSpec
+from ...spec.rewards import relaid
 from ...spec.steps import Steps, validate
 from ...team.protocols import TeamProtocol
 from .environment import pay
@@ -83,7 +86,9 @@ def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> M
     rows[s, a, steps.slots] = chance
 
     layout, rewards = prior.model.space, jax.tree.map(np.array, env.reward_model)
-    rewards = layout.support.adopt(own.support, rewards) if env.pays_on_transitions else rewards
+    rewards = (
+        relaid(rewards, functools.partial(layout.support.adopt, own.support)) if env.pays_on_transitions else rewards
+    )
     truth = MDP.assemble(replace(layout, initial=own.initial, allowed=allowed, terminal=own.terminal), rows, rewards)
     _check_rewards(prior, truth, steps)
     return truth
@@ -91,12 +96,12 @@ def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> M
 
 def _check_rewards(prior: CompiledPrior, truth: MDP, edges: Steps) -> None:
     """Refuse rewards outside the prior's domain. Random ones are checked by a sample here, and again in the run."""
-    s, a, rewards = edges.states, edges.actions, truth.reward_model
-    if truth.pays_on_transitions:
-        paid = np.where(truth.terminal[s], 0, rewards[s, a, edges.slots])
-    elif isinstance(rewards, Distribution) and prior.domain is not ANY_REWARD:
-        s, a = (np.resize(index, max(len(s), _REWARD_PROBES)) for index in (s, a))
-        paid = np.asarray(_pay(truth, Stream.REWARD_PROBES.key(0), s, a, s))
+    s, a, slots, rewards = edges.states, edges.actions, np.asarray(edges.slots), truth.reward_model
+    if isinstance(rewards, Distribution) and prior.domain is not ANY_REWARD:
+        s, a, slots = (np.resize(index, max(len(s), _REWARD_PROBES)) for index in (s, a, slots))
+        paid = np.asarray(_pay(truth, Stream.REWARD_PROBES.key(0), s, a, slots))
+    elif truth.pays_on_transitions and not isinstance(rewards, Distribution):
+        paid = np.where(truth.terminal[s], 0, rewards[s, a, slots])
     else:
         paid = truth.mean_rewards[s, a]
     prior.domain.check(prior.space, s, a, paid, "env can pay")
@@ -106,12 +111,16 @@ _pay = jax.jit(pay)
 
 
 @with_float64
-def prior_as_told(prior: CompiledPrior, space: MDPSpec, seed: int, replication: int) -> CompiledPrior:
+def prior_as_told(prior: CompiledPrior, space: MDPSpec, seed: int, replication: int, format_1: bool) -> CompiledPrior:
     """The prior that a run's agents held: with its `space`'s names, start and actions, and its true known rewards."""
     traced = prior.traced
     if known := prior.routing.taking("known"):
-        assert prior.model.latents is not None
-        values = to_host(prior.model.latents.at(draw_from(prior, seed, replication).position).values)
-        traced = traced.fixing({name: values[name] for name in known})
+        source = compile_traced(trace(traced.function, format_1=True), prior.forms) if format_1 else prior
+        assert source.model.latents is not None
+        values = to_host(source.model.latents.at(draw_from(source, seed, replication).position).values)
+        # A mixture that format 1 drew whole has no component to fix, and once its value is fixed it needs none.
+        traced = traced.fixing(
+            {name: values.get(name, np.zeros(traced.shapes[name], traced.sites[name].dtype)) for name in known}
+        )
     told = replace(space, support=traced.spec.support, terminal=traced.spec.terminal)
     return compile_traced(replace(traced, spec=told), prior.forms)

@@ -24,7 +24,7 @@ from ...team.planning import require_unchanged, with_signature
 from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protocol
 from ...team.strategies import NAMED, strategy_of
 from ...team.strategies.base import Strategy
-from ..identity import describe_protocol, describe_strategy, difference, fingerprint, in_words, is_described
+from ..identity import as_saved, describe_protocol, describe_strategy, difference, fingerprint, in_words, is_described
 from .packing import pack_team, unpack_team
 from .team import LiveTeam
 
@@ -177,7 +177,9 @@ class Coordinator:
 
     def change_prior(self, prior: PriorFunction) -> None:
         """Go on under a prior with the same states and actions, as `train` does. Episodes under way carry on."""
-        compiled = compile_traced(trace(prior), self.prior.forms)
+        self._take_prior(compile_traced(trace(prior), self.prior.forms))
+
+    def _take_prior(self, compiled: CompiledPrior) -> None:
         with self._saving, self._lock:
             team = self._new_team(compiled, self._team.buffer.total())
             team.take_over_from(self._team)
@@ -207,11 +209,13 @@ class Coordinator:
                 strategy = NAMED[described["name"]](**options)
         if strategy is None or not is_described(strategy, described):
             raise ValueError(f"{path} was saved with {in_words(described)}: give that as strategy=")
-        compiled = compile_traced(prior, settings["exact"])
+        compiled = as_saved(prior, settings["exact"], settings, under(arrays, "prior"))
         if part := difference(fingerprint(compiled), under(arrays, "prior")):
             raise ValueError(f"{path} was saved with a different prior: the two differ in their {part}")
         self, setup = object.__new__(cls), (protocol(**settings["protocol"]["options"]), settings["agents"])
         self.__setstate__(((compiled, *setup, settings["seed"], strategy), arrays))
+        if compiled.traced.format_1:  # its chains may have lost a mode, or left a support, so they start again
+            self._take_prior(compile_traced(prior, compiled.forms))
         return self
 
     @with_float64

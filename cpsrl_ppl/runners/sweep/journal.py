@@ -10,10 +10,11 @@ import uuid
 from pathlib import Path
 from typing import Self
 
-from ...inference.prior import CompiledPrior, compile_traced
+from ...inference.prior import CompiledPrior
 from ...storage.archive import Archive, nested, under
 from ..compiled.truth import draw_from
 from ..identity import (
+    as_saved,
     describe_protocol,
     describe_strategy,
     difference,
@@ -23,19 +24,20 @@ from ..identity import (
     mdp_fingerprint,
 )
 from .packing import pack_history, pack_paused, pack_totals, unpack_history, unpack_paused, unpack_totals
-from .study import Outcome, Paused, Study, Task
+from .study import Failure, Outcome, Paused, Study, Task
 
 _BATCH_SECONDS = 2.0  # tasks that finish within this time share a file, since one may take only a millisecond
+_HOPELESS = 16
 _REMEDY = "use another folder, or delete this one"
 
 
 def as_begun(prior: CompiledPrior, folder: Path | None) -> CompiledPrior:
-    """The prior with the routes by which the work in this folder was begun, since later releases add exact forms."""
-    if folder and prior.forms and _has_work(folder):
-        forms = Archive.read(folder / "study.npz", "study").settings["exact"]
-        if forms and tuple(forms) != prior.forms:
-            return compile_traced(prior.traced, forms)
-    return prior
+    """The prior as it was inferred when the work in this folder was begun, since later releases add routes."""
+    if not (folder and _has_work(folder)):
+        return prior
+    _, settings, arrays = Archive.read(folder / "study.npz", "study")
+    forms = settings["exact"] if prior.forms and settings["exact"] else prior.forms
+    return as_saved(prior.traced, forms, settings, under(arrays, "prior"))
 
 
 class Journal:
@@ -44,6 +46,7 @@ class Journal:
     def __init__(self, study: Study, folder: Path | None) -> None:
         self.study, self.folder = study, folder
         self.outcomes: dict[Task, Outcome] = {}
+        self.failures: dict[Task, Failure] = {}  # never saved, so that another call tries them again
         self._paused: dict[Task, int] = {}  # the steps played, by tasks that an earlier call left under way
         self._unwritten: list[Task] = []
         self._lock, self._written, self._closed = threading.Lock(), time.monotonic(), False
@@ -54,6 +57,11 @@ class Journal:
     def remaining(self) -> list[Task]:
         return [task for task in self.study.tasks if task not in self.outcomes]
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether so many tasks have failed, and none finished, that the rest are not worth their time."""
+        return len(self.failures) >= _HOPELESS and not self.outcomes
+
     def steps_played(self, task: Task) -> int:
         return self.study.steps if task in self.outcomes else self._paused.get(task, 0)
 
@@ -63,8 +71,8 @@ class Journal:
             return None
         return unpack_paused(Archive.read(self._paused_file(task), "paused run").arrays, self.study.begin(task)[0])
 
-    def keep(self, task: Task, result: Outcome | Paused) -> None:
-        """Record a task's outcome, or save its paused state. Any thread may call this."""
+    def keep(self, task: Task, result: Outcome | Paused | Failure) -> None:
+        """Record a task's outcome or failure, or save its paused state. Any thread may call this."""
         if self.folder and isinstance(result, Paused):
             arrays = pack_paused(result, self.study.prior.model)
             Archive("paused run", {"task": task, "step": result.step}, arrays).write(self._paused_file(task))
@@ -72,6 +80,8 @@ class Journal:
             if isinstance(result, Outcome):
                 self.outcomes[task] = result
                 self._unwritten.append(task)
+            elif isinstance(result, Failure):
+                self.failures[task] = result
             if self._closed or time.monotonic() > self._written + _BATCH_SECONDS:
                 self._write()
 

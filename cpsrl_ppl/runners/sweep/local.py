@@ -6,32 +6,40 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
+from ...runtime.checks import ConvergenceError
 from ...runtime.limits import cores
 from .journal import Journal
-from .study import Outcome, Paused, Study, Task
+from .study import Failure, Outcome, Paused, Study, Task
 
 TIME_SLICE = 30.0  # the seconds that a task plays between saves
 
 
 def play_slice(
     study: Study, task: Task, paused: Paused | None, seconds: float, on_progress: Callable[[int], int]
-) -> Outcome | Paused:
+) -> Outcome | Paused | Failure:
     end = time.monotonic() + seconds
-    return study.play(task, paused, lambda steps: on_progress(steps) * (time.monotonic() < end))
+    try:
+        return study.play(task, paused, lambda steps: on_progress(steps) * (time.monotonic() < end))
+    except (ConvergenceError, ValueError) as error:
+        return Failure(ValueError if isinstance(error, ValueError) else ConvergenceError, str(error))
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
-    """`report` hears of each task's steps as they are played. An error or Ctrl-C pauses every task."""
+    """`report` hears of each task's steps as they are played. Ctrl-C or a fault pauses every task."""
     stop = threading.Event()
 
     def play(task: Task) -> None:
         def on_progress(steps: int) -> int:
             report(task, steps)
-            return 0 if stop.is_set() else math.ceil(cores() / (study.runs - len(journal.outcomes)))
+            return (
+                0
+                if stop.is_set()
+                else math.ceil(cores() / (study.runs - len(journal.outcomes) - len(journal.failures)))
+            )
 
         try:
-            result: Outcome | Paused | None = journal.paused(task)
-            while not (isinstance(result, Outcome) or stop.is_set()):
+            result: Outcome | Paused | Failure | None = journal.paused(task)
+            while not (isinstance(result, Outcome | Failure) or stop.is_set() or journal.is_hopeless):
                 result = play_slice(study, task, result, TIME_SLICE, on_progress)
                 journal.keep(task, result)
         except BaseException:

@@ -53,6 +53,13 @@ class Outcome(NamedTuple):
     drawn: Drawn | None  # the true MDP, if it came from the prior and there are snapshots
 
 
+class Failure(NamedTuple):
+    """Why a task could not be finished."""
+
+    kind: type[Exception]
+    message: str
+
+
 class Paused(NamedTuple):
     """A task that is under way, as host arrays."""
 
@@ -158,6 +165,8 @@ class Study:
             if inspected and stop in self.checkpoints:
                 statistics = jax.tree.map(np.array, simulation.state.statistics)
                 snapshots.append(Snapshot(stop, statistics, simulation.positions))
+        if task.replication == 0:
+            simulation.measure_r_hat()
         return Outcome(simulation.records, simulation.health, snapshots, drawn if inspected else None)
 
     @with_float64

@@ -1,10 +1,14 @@
 """Markov kernels: moves that leave the tempered density as it is. The sampler applies these, in order."""
 
 from .base import Kernel
+from .gibbs import Gibbs
 from .jump import DifferenceJump
+from .mode_jump import ModeJump
 from .nuts import NUTS
 
 KERNELS: tuple[Kernel, ...] = (
+    ModeJump(),
     DifferenceJump(),
+    Gibbs(),
     NUTS(),
 )

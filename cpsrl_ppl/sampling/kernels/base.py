@@ -4,8 +4,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ...inference.layout import Layout
 from ...runtime.arrays import Array
 from ..density import Chains, TemperedDensity
+from ..gaussians import Gaussians
 
 
 class Tuning(NamedTuple):
@@ -13,6 +15,7 @@ class Tuning(NamedTuple):
 
     factor: np.ndarray  # a root of its covariance, as a matrix or a diagonal, stacked on its inverse
     step_size: float
+    modes: Gaussians | None = None  # a proposal that covers every mode, if several are known
 
 
 class TrajectoryInfo(NamedTuple):
@@ -22,6 +25,7 @@ class TrajectoryInfo(NamedTuple):
     steps: Array
     diverged: Array
     depth: Array
+    energy: Array
 
     @property
     def acceptance(self) -> float:
@@ -32,6 +36,10 @@ class TrajectoryInfo(NamedTuple):
 class Kernel:
     # If False, it runs only in a stage's first move, and in the extra moves of chains that are slow to mix.
     in_every_move: ClassVar[bool] = True
+
+    def applies_to(self, layout: Layout) -> bool:
+        """Whether positions with this layout have coordinates for it to move."""
+        return layout.continuous > 0
 
     def move(
         self, density: TemperedDensity, beta: float, chains: Chains, tuning: Tuning, rng: np.random.Generator

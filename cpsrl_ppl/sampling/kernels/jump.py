@@ -17,10 +17,6 @@ class DifferenceJump(Kernel):
         position = chains.position
         movers, guides = rng.permutation(len(position)).reshape(2, -1)
         step = position[rng.choice(guides, len(movers))] - position[rng.choice(guides, len(movers))]
+        step[:, density.layout.continuous :] = 0
         proposed = density.chains_at(position[movers] + step, beta)
-        accept = rng.standard_exponential(len(movers)) > proposed.potential - chains.potential[movers]
-        accept &= np.isfinite(proposed.gradient).all(-1)
-        moved = Chains(*(part.copy() for part in chains))
-        for part, new in zip(moved, proposed, strict=True):
-            part[movers[accept]] = new[accept]
-        return moved, None
+        return chains.accepting(movers, proposed, chains.potential[movers] - proposed.potential, rng), None

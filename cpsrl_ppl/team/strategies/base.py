@@ -69,7 +69,7 @@ class Strategy:
     def label(self) -> str:
         """The name, with any settings that are not the defaults. A class that only inherits a name goes by its own."""
         name = self.name if "name" in vars(type(self)) or "name" in vars(self) else type(self).__name__
-        settings = [(each.name, getattr(self, each.name), each.default) for each in fields(self)]
+        settings: list[Any] = [(each.name, getattr(self, each.name), each.default) for each in fields(self)]
         changed = [f"{option}={value!r}" for option, value, default in settings if not np.array_equal(value, default)]
         return f"{name}({', '.join(changed)})" if changed else name
 

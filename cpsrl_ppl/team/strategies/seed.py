@@ -33,10 +33,10 @@ class Seed(Strategy):
             raise ValueError(f"growth must be at least 1, not {self.growth}")
 
     def prepared(self, prior: CompiledPrior) -> Self:
-        if sites := prior.routing.taking("nuts"):
+        if sites := prior.routing.sampled:
             raise ValueError(
-                f"the seed strategy needs a conjugate prior, and {', '.join(sites)} would go to NUTS. Chains follow "
-                "new data by resampling, which swaps an agent's draw for another's, and moving each chain alone "
+                f"the seed strategy needs a conjugate prior, and {', '.join(sites)} would go to a sampler. Chains "
+                "follow new data by resampling, which swaps an agent's draw for another's, and moving each chain alone "
                 "would leave the draws inexact. Use 'thompson'"
             )
         return self

@@ -1,0 +1,70 @@
+"""Finding the posterior's modes afresh, since resampling loses one that earlier data or a middle temperature disfavour.
+
+Prior draws, the modes found before and a few chains are all optimised on the present data. Each distinct optimum
+gets a Laplace approximation, whose log weight is its estimated mass.
+"""
+
+import numpy as np
+import scipy
+
+from ..runtime.arrays import joined
+from .density import Chains, TemperedDensity
+from .gaussians import Gaussians
+from .metric import DENSE_DIMENSIONS
+from .optimise import minimise
+
+_MOST_MODES = 12
+_PROBES_PER_START = 16
+_BARRIER = 0.5  # two optima are one mode unless the potential differs, or rises between them, by this much
+
+
+def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Prior draws with the discrete values of the position `like`, chosen from many so that rare regions get some.
+
+    A third are the densest, which finds narrow regions. A third lie farthest from all before, which finds wide ones.
+    """
+    assert density.model.latents is not None
+    draws = density.model.latents.draw(rng, count * _PROBES_PER_START, like[density.layout.enumerated])
+    draws[:, density.layout.gibbs] = like[density.layout.gibbs]
+    potentials, third = density.chains_at(draws, 1.0).potential, count // 3
+    chosen = [*range(count - 2 * third), *np.argsort(potentials)[:third]]
+    scores = draws / np.maximum(draws.std(0), 1e-300)
+    distances = np.where(np.isfinite(potentials), scipy.spatial.distance.cdist(scores[chosen], scores).min(0), -1)
+    for _ in range(third):
+        chosen.append(distances.argmax())
+        distances = np.minimum(distances, np.linalg.norm(scores - scores[chosen[-1]], axis=1))
+    return draws[chosen]
+
+
+def find_modes(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, held: float) -> Gaussians | None:
+    """None if no optimum is proper, or if there is just one and its log mass is no more than `held`."""
+    ends, converged = minimise(density, starts, scale)
+    rest = ends.take(np.flatnonzero(converged)[np.argsort(ends.potential[converged])])
+    optima: list[Chains] = []
+    while len(rest.potential) and len(optima) < _MOST_MODES:
+        optima.append(best := rest.take(0))
+        between = [best.position + share * (rest.position - best.position) for share in (0.25, 0.5, 0.9)]
+        highest = density.chains_at(np.concatenate(between), 1.0).potential.reshape(3, -1).max(0)
+        rest = rest.take(np.maximum(highest - rest.potential, rest.potential - best.potential) > _BARRIER)
+    modes = [mode for each in optima if (mode := _laplace(density, each, scale))]
+    return joined(modes) if len(modes) > 1 or (modes and modes[0].log_weights[0] > held) else None
+
+
+def _laplace(density: TemperedDensity, optimum: Chains, scale: np.ndarray) -> Gaussians | None:
+    """By central differences of the gradient. None if the optimum is a saddle, or its curvature is not finite."""
+    d, steps = len(scale), 1e-4 * scale
+    offsets = np.eye(d, len(optimum.position)) * steps[:, None]
+    above, below = np.split(density.chains_at(optimum.position + np.vstack([offsets, -offsets]), 1.0).gradient, 2)
+    hessian = (above - below)[:, :d] / (2 * steps[:, None])
+    if not (np.isfinite(hessian).all() and (np.diag(hessian) > 0).all()):
+        return None
+    if d > DENSE_DIMENSIONS:
+        factor = np.stack([np.diag(hessian) ** -0.5, np.diag(hessian) ** 0.5])
+    else:
+        try:
+            inverse_root = np.linalg.cholesky((hessian + hessian.T) / 2).T
+        except np.linalg.LinAlgError:
+            return None
+        factor = np.stack([np.linalg.inv(inverse_root), inverse_root])
+    mode = Gaussians(optimum.position[None, :d], factor[None], np.zeros(1))
+    return mode._replace(log_weights=mode.log_volumes - optimum.potential)
