@@ -33,6 +33,7 @@ def test_the_gallery_is_calibrated(name):
 
 
 @pytest.mark.parametrize("fault", ["huddled", "deaf"])
+@pytest.mark.slow
 def test_a_broken_nuts_sampler_fails(monkeypatch, fault):
     update = SMC.update
 

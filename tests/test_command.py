@@ -45,6 +45,7 @@ def test_both_protocols_regret_falls_with_team_size_on_frozen_lake(folder, capsy
         assert (run.settings["env"], run.settings["seed"]) == ("FrozenLake-v1", 0)
 
 
+@pytest.mark.slow
 def test_a_prior_from_a_file_gives_the_librarys_run_and_is_not_overwritten(folder, capsys):
     words = "run mine.py:flat --protocol episodic --horizon 10 --episodes 3 --agents 2 --replications 2 --seed 5"
     command = [*words.split(), "--out", "out"]

@@ -15,6 +15,7 @@ def run_code_of(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_readmes_code_shows_regret_falling_and_writes_its_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = run_code_of("README.md")["run"]

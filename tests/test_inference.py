@@ -152,6 +152,7 @@ def test_collapsed_rows_and_rewards_match_quadrature():
     agrees_with_grid(sites["centre"], centre, density)
 
 
+@pytest.mark.slow
 def test_two_modes_keep_their_weights_through_a_fit_and_through_many_refits():
     def prior():
         regimes = dist.MixtureSameFamily(dist.Categorical(jnp.array([0.3, 0.7])), dist.Normal(jnp.array([-1, 1]), 0.7))

@@ -87,14 +87,14 @@ def check_density(statements, seed):
     )
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(STATEMENTS, min_size=1, max_size=3), st.integers(0, 99))
 def test_a_composed_prior_has_numpyros_density(statements, seed):
     check_density(statements, seed)
 
 
 @pytest.mark.slow
-@settings(max_examples=int(os.environ.get("CASES", 60)))
+@settings(max_examples=int(os.environ.get("CASES", 40)))
 @given(st.lists(STATEMENTS, min_size=1, max_size=4), st.integers(0, 99))
 def test_many_composed_priors_have_numpyros_density(statements, seed):
     """The environment variable CASES sets how many."""

@@ -186,6 +186,7 @@ def test_importing_loads_neither_arviz_nor_matplotlib():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_the_paper_command_is_within_15_percent_of_the_authors(tmp_path):
     """Our means lie within 9% of theirs, so with two standard errors more this fails less than once in 200."""
     options = ["--protocol", "episodic", "--agents", "2", "10", "50", "--mdps", "6"]

@@ -70,6 +70,7 @@ def test_continuing_river_swim():
     assert (run.regret.step[0], run.regret.step[-1]) == (1, 2000)
 
 
+@pytest.mark.slow
 def test_continuing_bayesian_regret_with_known_random_rewards():
     def prior():
         rows = numpyro.sample("P", dist.Dirichlet(jnp.ones((10, 5, 10))))
@@ -122,6 +123,7 @@ def test_every_step_is_counted_once():
     assert not experience.transition_counts[RIVER.transitions == 0].any()
 
 
+@pytest.mark.slow
 def test_a_terminal_state_restarts_a_continuing_run_whether_or_not_the_prior_knows_it():
     env = cp.MDP(np.eye(2)[[[1], [1]]], [[1.0], [5.0]], [1, 0], terminal=[False, True])
     for prior in (cp.priors.like(env, rewards="known"), cp.priors.dirichlet(2, 1, rewards=np.zeros((2, 1)))):

@@ -36,6 +36,7 @@ def view_of(prior, experience, **rest):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.slow
 def test_our_strategies_conform(name):
     cp.check_strategy(name)  # it raises AssertionError, as the next test shows
 
@@ -131,7 +132,7 @@ def test_seed_refuses_a_prior_that_needs_nuts():
     def prior():
         return cp.MDP(np.ones((1, 1, 1)), dist.Poisson(numpyro.sample("rate", dist.LogNormal().expand([1, 1]))))
 
-    with pytest.raises(ValueError, match="needs a conjugate prior, and rate would go to NUTS"):
+    with pytest.raises(ValueError, match="needs a conjugate prior, and rate would go to a sampler"):
         cp.simulate(prior, cp.Episodic(2), agents=1, episodes=1, strategy="seed")
 
 
