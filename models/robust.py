@@ -7,6 +7,7 @@ over when the data disagree. Both parts are conjugate, so inference is exact.
     cpsrl run models/robust.py
 """
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -14,7 +15,6 @@ import numpyro.distributions as dist
 import cpsrl_ppl as cp
 
 TIERS, OFFERS = 4, 3
-STILL_HOLDS = np.array([0.8, 0.2])
 
 LAST_YEAR = np.random.default_rng(0)
 ROWS = LAST_YEAR.dirichlet(np.full(TIERS, 2.0), (TIERS, OFFERS))
@@ -22,10 +22,10 @@ EARNINGS = np.arange(TIERS)[:, None] / TIERS + LAST_YEAR.normal(0, 0.3, (TIERS, 
 
 
 def prior():
-    # `to_event` makes one choice of part cover the whole table. Without it, each pair would choose for itself.
-    parts = dist.Dirichlet(np.stack([200 * ROWS, np.ones_like(ROWS)])).to_event(2)
-    rows = numpyro.sample("rows", dist.MixtureSameFamily(dist.Categorical(STILL_HOLDS), parts))
+    # Each indicator covers a whole table. With `.expand([TIERS, OFFERS])`, each pair would choose for itself.
+    rows_hold = numpyro.sample("rows_hold", dist.Bernoulli(0.8))
+    rows = numpyro.sample("rows", dist.Dirichlet(jnp.where(rows_hold, 200 * ROWS, 1.0)))
 
-    parts = dist.Normal(EARNINGS, np.array([0.05, 1.0])[:, None, None]).to_event(2)
-    earnings = numpyro.sample("earnings", dist.MixtureSameFamily(dist.Categorical(STILL_HOLDS), parts))
+    earnings_hold = numpyro.sample("earnings_hold", dist.Bernoulli(0.8))
+    earnings = numpyro.sample("earnings", dist.Normal(EARNINGS, jnp.where(earnings_hold, 0.05, 1.0)))
     return cp.MDP(rows, dist.Normal(earnings, 1.0))

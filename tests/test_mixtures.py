@@ -18,6 +18,10 @@ from cpsrl_ppl.sampling import sampler_for
 slow = pytest.mark.slow
 
 
+def require_mixtures_of_vectors():
+    pytest.importorskip("numpyro", "0.22")  # earlier ones refuse `to_event` inside a mixture
+
+
 def bandit(means, noise=1.0):
     return cp.MDP(np.ones((1, means.shape[-1], 1)), dist.Normal(means[None], noise))
 
@@ -46,6 +50,7 @@ class Undeclared(dist.Distribution):
 @with_float64
 def check_random_mixture(seed, form, arms=None):
     """Two normal parts. The first batch of data comes from one of them, and the second, larger one from the other."""
+    require_mixtures_of_vectors()
     rng = np.random.default_rng(seed)
     arms = arms or int(rng.integers(1, 31))
     weights, scales = special.softmax(rng.normal(0, 2, 2)), 10 ** rng.uniform(-2, 0.3, (2, 1))
@@ -107,6 +112,7 @@ def test_random_mixtures_of_any_dimension_match_their_closed_forms(form, cases):
 
 
 def test_a_mixture_of_dirichlets_is_exact():
+    require_mixtures_of_vectors()
     alpha, counts = np.stack([np.full((3, 1, 3), 50.0), np.ones((3, 1, 3))]), np.array([[[22, 9, 9]]] * 3)
 
     def prior():
@@ -154,6 +160,8 @@ def test_regimes_have_the_regret_of_enumeration(kind):
 
 @pytest.mark.parametrize("form", ["discrete", pytest.param("sampled", marks=slow), "undeclared"])
 def test_a_live_team_finds_a_regime_that_early_data_disfavoured(form, tmp_path):
+    require_mixtures_of_vectors()
+
     def prior():
         parts = dist.Normal(np.array([[1.0], [-1.0]]), 0.05).to_event(1)
         mixture = dist.MixtureSameFamily(dist.Categorical(np.array([0.5, 0.5])), parts)

@@ -53,11 +53,8 @@ def test_a_team_of_format_1_carries_on_as_its_release_did(name, tmp_path):
     cp.Coordinator.load(RELEASED / f"team-{name}.npz", prior, **options).save(tmp_path / "again")
     team = cp.Coordinator.load(tmp_path / "again", prior, **options)
     np.testing.assert_array_equal(team.experience.counts, EXPECTED[f"{name} counts"])
-    if name == "mixed":  # its agents draw afresh, from a posterior that cannot lose a component
-        released.play(team, H)
-        assert team.prior.routing.taking("enumerated") == ["level_component"]
-        return
-    same = slice(H - 1 if name in ("counted", "truncated") else None)
+    assert (name == "mixed") == bool(team.prior.routing.taking("enumerated"))
+    same = slice(H - 1 if name in ("counted", "truncated", "mixed") else None)
     np.testing.assert_array_equal(released.play(team, 3 * H)[same], EXPECTED[f"{name} actions"][same])
 
 

@@ -219,7 +219,7 @@ class Run:
     def data_with_warning(self) -> xr.Dataset:
         """`data`, for a summary, which must not leave out failed replications in silence."""
         if self.left_out:
-            warnings.warn(f"this leaves out {self.left_out} failed replications, which may bias it", stacklevel=3)
+            warnings.warn(f"this leaves out {self.left_out} failed replications, which may bias it", stacklevel=1)
         return self.data
 
     def _as_asked[T: (xr.DataArray, xr.Dataset)](self, values: T) -> T:

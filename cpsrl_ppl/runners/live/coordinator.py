@@ -177,12 +177,12 @@ class Coordinator:
 
     def change_prior(self, prior: PriorFunction) -> None:
         """Go on under a prior with the same states and actions, as `train` does. Episodes under way carry on."""
-        self._take_prior(compile_traced(trace(prior), self.prior.forms))
+        self._take_prior(compile_traced(trace(prior), self.prior.forms), keep_plans=False)
 
-    def _take_prior(self, compiled: CompiledPrior) -> None:
+    def _take_prior(self, compiled: CompiledPrior, keep_plans: bool) -> None:
         with self._saving, self._lock:
             team = self._new_team(compiled, self._team.buffer.total())
-            team.take_over_from(self._team)
+            team.take_over_from(self._team, keep_plans)
             self.prior, self._team, self._fingerprint = compiled, team, None
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -215,7 +215,7 @@ class Coordinator:
         self, setup = object.__new__(cls), (protocol(**settings["protocol"]["options"]), settings["agents"])
         self.__setstate__(((compiled, *setup, settings["seed"], strategy), arrays))
         if compiled.traced.format_1:  # its chains may have lost a mode, or left a support, so they start again
-            self._take_prior(compile_traced(prior, compiled.forms))
+            self._take_prior(compile_traced(prior, compiled.forms), keep_plans=True)
         return self
 
     @with_float64

@@ -78,11 +78,14 @@ class LiveTeam:
         time = self.reported // len(self.stage)  # one step from each agent makes a joint step
         self.clock = self.clock.after_visits(self.buffer.visits, steps.states, steps.actions).at(time)
 
-    def take_over_from(self, other: "LiveTeam") -> None:
-        """Carry on from where a team with another prior is. Each agent takes a fresh draw at its next action."""
+    def take_over_from(self, other: "LiveTeam", keep_plans: bool) -> None:
+        """Carry on from where a team with another prior is. Unless they `keep_plans`, agents draw afresh at once."""
         self.clock = other.clock._replace(due=np.True_, renewed=other.clock.epoch + 1)
         self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
         self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
+        if keep_plans:
+            self.clock, self.policies = other.clock, other.policies
+            self.memories, self.earlier = other.memories, other.earlier
 
     def _starts_episode(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
         is_new = self.planned[agents] == 0
