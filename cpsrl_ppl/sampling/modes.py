@@ -15,7 +15,8 @@ from .optimise import minimise
 
 _MOST_MODES = 12
 _PROBES_PER_START = 16
-_BARRIER = 0.5  # two optima are one mode unless the potential differs, or rises between them, by this much
+_BARRIER = 0.5  # two optima are one mode unless the potential between them rises by this much,
+_GAP = 5.0  # or theirs differ by more than an optimiser that stops short on a ridge would explain
 
 
 def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -45,7 +46,7 @@ def find_modes(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, 
         optima.append(best := rest.take(0))
         between = [best.position + share * (rest.position - best.position) for share in (0.25, 0.5, 0.9)]
         highest = density.chains_at(np.concatenate(between), 1.0).potential.reshape(3, -1).max(0)
-        rest = rest.take(np.maximum(highest - rest.potential, rest.potential - best.potential) > _BARRIER)
+        rest = rest.take((highest > rest.potential + _BARRIER) | (rest.potential > best.potential + _GAP))
     modes = [mode for each in optima if (mode := _laplace(density, each, scale))]
     return joined(modes) if len(modes) > 1 or (modes and modes[0].log_weights[0] > held) else None
 

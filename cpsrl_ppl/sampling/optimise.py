@@ -7,7 +7,7 @@ from .density import Chains, TemperedDensity
 
 _MEMORY = 6
 _ITERATIONS = 150
-_TOLERANCE = 1e-3  # of the potential, which a further step is expected to gain
+_TOLERANCE = 1e-2  # of the potential, which a further step is expected to gain
 
 
 def minimise(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray) -> tuple[Chains, np.ndarray]:
