@@ -88,9 +88,9 @@ def _scores(posterior: Posterior, with_rewards: bool, seed: int) -> xr.Dataset:
     table = replay(posterior.sample(posterior.usual_draws, seed), observed, Stream.REPLAYS.generator(seed))[0]
     moves, unscored = observed.moves, np.zeros(table.shape[1])
     if isinstance(belief := prior.model.transitions, DirichletTransitions):
-        rows, steps = (belief.concentration + counts)[moves.states, moves.actions], np.arange(len(moves.states))
         before = np.broadcast_to(belief.concentration, counts.shape)[moves.states, moves.actions]
         seen = counts[moves.states, moves.actions]
+        rows, steps = before + seen, np.arange(len(moves.states))
         table[:, steps] = np.log((before + (seen - 1))[steps, moves.slots] / (before.sum(-1) + (seen.sum(-1) - 1)))
         unscored[steps] = np.log(rows[steps, moves.slots] / rows.sum(-1)) - table[0, steps]
     rewards = np.concatenate([np.full(len(moves.states), np.nan), observed.paid.rewards])
