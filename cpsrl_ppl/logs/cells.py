@@ -1,4 +1,4 @@
-"""Reading a column's cells as labels, numbers or flags. Each distinct cell is looked at once."""
+"""Reading a column's cells as labels or flags. Each distinct cell is looked at once."""
 
 import re
 import unicodedata
@@ -9,12 +9,42 @@ import numpy as np
 import pandas as pd
 
 from ..runtime.checks import first_true_index
-from ..spec.labels import is_whole, spelling
+from ..spec.labels import WHOLE, spelling
 from .table import Table
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(("false", "f", "no", "n", "0", ""), 0)
-_NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+|\d+)(?:[{1}]\d*)?|[{1}]\d+)(?:[eE][+-]?\d+)?"
-_STYLES = {".": re.compile(_NUMBER.format(",", ".")), ",": re.compile(_NUMBER.format(".", ","))}
+_ROUNDED = re.compile(r"-?\d(?:[.,]\d+)?[eE]\+1[5-9]|-?\d{16}\.0")
+OR_EXACT = "pass exact_labels=True or --exact-labels"
+
+
+class Coded(NamedTuple):
+    """Columns that share their labels."""
+
+    names: tuple[Hashable, ...]  # sorted
+    columns: list[np.ndarray]  # indices into the names, with -1 for a blank
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The values that occur, and each row's index into them, with -1 for a missing one."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, values = column.array.codes, column.array.categories
+        occurs = np.zeros(len(values) + 1, bool)
+        occurs[codes] = True
+        codes = np.append(occurs[:-1].cumsum() - 1, -1).astype(codes.dtype)[codes]
+        values = values[occurs[:-1]]
+    else:
+        try:
+            codes, values = pd.factorize(column)
+        except (TypeError, NotImplementedError):  # lists, which is how Parquet and JSON hold tuples
+            codes, values = pd.factorize(pd.Series([_hashable(cell) for cell in column], dtype=object))
+    # A float32 stays one, so that its 0.1 is not spelt 0.10000000149.
+    return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
+
+
+def _hashable(cell: Any) -> Hashable:
+    if isinstance(cell, dict):
+        return tuple(_hashable(cell[key]) for key in sorted(cell))
+    return tuple(map(_hashable, cell)) if isinstance(cell, list | tuple | np.ndarray) else cell
 
 
 class Cells(NamedTuple):
@@ -22,12 +52,20 @@ class Cells(NamedTuple):
 
     codes: np.ndarray
     texts: list[str]
+    values: list[Any]  # the cells from which the texts come
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Cells":
-        categorical = isinstance(column.dtype, pd.CategoricalDtype)
-        codes, values = (column.array.codes, column.array.categories) if categorical else pd.factorize(column)
-        return cls(codes, [*map(spelling, values.to_numpy()), ""])
+    def of(cls, *columns: pd.Series) -> list["Cells"]:
+        """Values that are equal, as True and 1 are, get the same text in all these columns."""
+        parts = [distinct(column) for column in columns]
+        spelt: dict[Any, str] = {}
+        for _, values in parts:
+            for value in values:
+                text = spelling(value)
+                other = spelt.setdefault(value, text)
+                if (len(text), text) < (len(other), other):
+                    spelt[value] = text
+        return [cls(codes, [*(spelt[value] for value in values), ""], values) for codes, values in parts]
 
     def map(self, values: Sequence[Any], dtype: Any) -> np.ndarray:
         """For each row, the value that goes with its text."""
@@ -37,73 +75,54 @@ class Cells(NamedTuple):
         return int(self.map([each == text for each in self.texts], bool).argmax())
 
 
-def labels(table: Table, roles: Sequence[str], exact: bool) -> tuple[tuple[Hashable, ...], list[np.ndarray]]:
-    """The sorted labels that these columns share, and each column as indices into them, with -1 for blanks."""
-    columns = {role: Cells.of(table.columns[role]) for role in roles}
-    texts = {text for cells in columns.values() for text in cells.texts} - {""}
-    names = sorted(map(int, texts)) if all(map(is_whole, texts)) else sorted(texts, key=_natural_order)
+def labels(table: Table, columns: Sequence[pd.Series], exact: bool) -> Coded:
+    cells = Cells.of(*columns)
+    texts = {text for each in cells for text in each.texts} - {""}
+    names = sorted(map(int, texts)) if all(map(WHOLE.fullmatch, texts)) else sorted(texts, key=_natural_order)
+    if not exact:
+        for column, each in zip(columns, cells, strict=True):
+            _refuse_rounded_ids(table, column, each)
+        if table.typed:
+            _refuse_lookalikes(table, columns, cells)
     index = {str(name): i for i, name in enumerate(names)} | {"": -1}
-    if table.separator and not exact:
-        _refuse_lookalikes(table, columns)
-    return tuple(names), [cells.map([index[text] for text in cells.texts], np.int32) for cells in columns.values()]
+    return Coded(tuple(names), [each.map([index[text] for text in each.texts], np.int32) for each in cells])
 
 
-def _natural_order(text: str) -> tuple[list[Any], str]:
-    """Puts s2 before s10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", text))], text
+def _natural_order(text: str) -> tuple[float, list[Any], str]:
+    """Puts -0.5 before 0.25, and s2 before s10."""
+    value = float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else np.inf
+    return value, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", text))], text
 
 
-def _refuse_lookalikes(table: Table, columns: dict[str, Cells]) -> None:
-    seen: dict[str, tuple[str, str]] = {}
-    for role, cells in columns.items():
-        for text in cells.texts[:-1]:
+def _refuse_rounded_ids(table: Table, column: pd.Series, cells: Cells) -> None:
+    for value, text in zip(cells.values, cells.texts, strict=False):
+        if _ROUNDED.fullmatch(str(value).strip()) and abs(float(text.replace(",", "."))) >= 2**53:
+            raise table.error(
+                cells.row_of(text),
+                column,
+                f"{value} looks like a long id that lost digits as a float. Keep such ids as text, or as integers "
+                f"(Int64, in pandas, allows blanks). If it is right as it is, {OR_EXACT}",
+            )
+
+
+def _refuse_lookalikes(table: Table, columns: Sequence[pd.Series], cells: list[Cells]) -> None:
+    seen: dict[str, tuple[Cells, str]] = {}
+    for column, each in zip(columns, cells, strict=True):
+        for text in each.texts[:-1]:
             plain = unicodedata.normalize("NFKC", text).casefold().rstrip("\0")
-            other_role, other = seen.setdefault(plain.removesuffix(".") or plain, (role, text))
+            other_cells, other = seen.setdefault(plain.removesuffix(".") or plain, (each, text))
             if other != text:
                 raise table.error(
-                    cells.row_of(text),
-                    role,
-                    f"{text!r} looks like {other!r} ({table.locate(columns[other_role].row_of(other))}). Spell them "
-                    "alike or, if they do differ, pass exact_labels=True or --exact-labels",
+                    each.row_of(text),
+                    column,
+                    f"{text!r} looks like {other!r} ({table.locate(other_cells.row_of(other))}). Spell them "
+                    f"alike or, if they do differ, {OR_EXACT}",
                 )
 
 
-def flags(table: Table, role: str) -> np.ndarray:
-    cells = Cells.of(table.columns[role])
+def flags(table: Table, column: pd.Series) -> np.ndarray:
+    (cells,) = Cells.of(column)
     values = cells.map([_FLAGS.get(text.casefold(), -1) for text in cells.texts], np.int8)
     if bad := first_true_index(values < 0):
-        raise table.error(bad[0], role, f"{cells.texts[cells.codes[bad]]!r} is not true or false, 1 or 0, yes or no")
+        raise table.error(bad[0], column, f"{cells.texts[cells.codes[bad]]!r} is not true or false, 1 or 0, yes or no")
     return values.view(bool)
-
-
-def numbers(table: Table, role: str, decimal: str | None) -> np.ndarray:
-    """The column as floats, with NaN for blanks."""
-    if decimal not in (None, *_STYLES):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    column = table.columns[role]
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(float, copy=True, na_value=np.nan)
-    codes, values = pd.factorize(column)
-    texts = [unicodedata.normalize("NFKC", str(value)).strip().replace("−", "-") for value in values]
-    cells = Cells(codes, [*texts, ""])
-    readings = {mark: np.array([_number(text, mark) for text in cells.texts]) for mark in decimal or _STYLES}
-    faults = {mark: np.isnan(reading) & (np.array(cells.texts, object) != "") for mark, reading in readings.items()}
-    mark = min(faults, key=lambda mark: faults[mark].sum())
-    if bad := first_true_index(faults[mark][codes]):
-        text = cells.texts[codes[bad]]
-        raise table.error(bad[0], role, f"{text!r} is not a number, such as -1234{mark}5")
-    if len(readings) > 1 and not faults[","].any():
-        for text, point, comma in zip(cells.texts, *readings.values(), strict=True):
-            if point != comma and text and mark == "." and ("," in text or table.separator == ";"):
-                raise table.error(
-                    cells.row_of(text),
-                    role,
-                    f"{text!r} may mean {point:g} or {comma:g}: give the decimal mark, as decimal=',' or --decimal .",
-                )
-    return readings[mark][codes]
-
-
-def _number(text: str, mark: str) -> float:
-    if not _STYLES[mark].fullmatch(text):
-        return np.nan
-    return float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, "."))

@@ -1,56 +1,212 @@
-"""Reading a table of steps into a `Log`."""
+"""Reading a table into a `Log`. Its rows may be whole steps, a panel without next states, or a bandit's decisions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..runtime.checks import first_true_index
-from ..runtime.parallel import at_once
-from ..spec.domain import LARGEST_REWARD
+from ..spec.endings import UNNAMED
 from ..spec.experience import Experience
-from ..spec.labels import END
-from ..spec.log import Log
+from ..spec.labels import start_distribution
+from ..spec.log import Log, Unfinished
 from ..spec.steps import Steps
-from . import cells
-from .table import Names, Source, read_table
-
-
-def read_steps(
-    source: Source, columns: Names | None = None, decimal: str | None = None, exact_labels: bool = False
-) -> Log:
-    table = read_table(source, {} if columns is None else columns)
-    rewards, (state_names, (states, next_states)), (action_names, (actions,)) = at_once(
-        lambda: cells.numbers(table, "reward", decimal),
-        lambda: cells.labels(table, ("state", "next_state"), exact_labels),
-        lambda: cells.labels(table, ("action",), exact_labels),
-    )
-    ends = cells.flags(table, "terminated") if "terminated" in table.columns else np.zeros(len(states), bool)
-    blanks = {"state": states < 0, "action": actions < 0, "reward": np.isnan(rewards)}
-    blanks["next_state"] = (next_states < 0) & ~ends
-    empty = np.logical_and.reduce(list(blanks.values()))
-    if empty.all():
-        raise ValueError("the log has column names but no steps")
-    if faults := [(bad[0], role) for role, blank in blanks.items() if (bad := first_true_index(blank & ~empty))]:
-        row, role = min(faults, key=lambda fault: fault[0])
-        held = ", ".join(repr(str(column.iloc[row])) for column in table.columns.values())
-        raise table.error(row, role, f"the value is missing. Each row must be a step, and this one holds {held}")
-    if bad := first_true_index((rewards > LARGEST_REWARD) | (rewards < -LARGEST_REWARD)):
-        raise table.error(bad[0], "reward", f"{rewards[bad]} is too large: the limit is {LARGEST_REWARD:g}")
-    if END in state_names:
-        raise ValueError(f"the state label {END!r} is reserved: leave next_state blank, and set terminated")
-    steps = Steps(states, actions, rewards, next_states, ends)
-    return Log.of(steps.take(~empty) if empty.any() else steps, state_names, action_names)
+from .bins import Bins
+from .columns import STEP_ROLES, Request, option, plain
+from .content import Content
+from .formats import read_table
+from .numbers import STYLES
+from .panel import IF_BANDIT, Panel
+from .table import Names, Source, Table
 
 
 def read_log(
-    source: Source, columns: Names | None = None, *, decimal: str | None = None, exact_labels: bool = False
+    source: Source,
+    columns: Names | None = None,
+    *,
+    bins: Bins | None = None,
+    initial: Any = None,
+    decimal: str | None = None,
+    exact_labels: bool = False,
 ) -> Experience:
-    """Read steps from a CSV or Parquet file, or a DataFrame.
+    """Read a log from a CSV, Parquet, JSON Lines or xlsx file, or from a pandas, Polars or Arrow table.
 
-    The columns are `state`, `action`, `reward`, `next_state` and, optionally, `terminated`. States and actions may
-    be any labels: a prior's names decide their indices, and without names they must be the indices.
+    The columns are `state`, `action`, `reward` and, optionally, `next_state`, `terminated`, `unit`, `episode`, `time`,
+    `step` and `probability`. Without `next_state`, it is the state of the unit's next row in time; without an order
+    either, each row is an episode of one step. States and actions may be any labels: a prior's names decide their
+    indices, and without names they must be the indices.
 
     Args:
-        columns: the log's own names for some of those, such as `{"state": "obs"}`. None ignores `terminated`.
-        decimal: `"."` or `","`, needed only where a reward such as 1,234 could be read either way.
-        exact_labels: accept labels in a CSV file that differ only in letter case, width or a final full stop.
+        columns: the log's own names for some of those, such as `{"unit": "customer", "state": ["tier", "age"]}`.
+            None leaves a role empty, so `{"next_state": None}` declares a bandit log.
+        bins: for each column of measurements, its edges or a count of equally full bins, such as `{"age": 5}`.
+        initial: the start state, a mapping from states to weights, or an array of probabilities.
+        decimal: `"."` or `","`, needed only where a number such as 1,234 could be read either way.
+        exact_labels: accept labels that differ only in letter case or the like, and numbers that hardly ever repeat.
     """
-    return read_steps(source, columns, decimal, exact_labels).numbered().experience()
+    log = _read(source, columns, decimal, exact_labels, bins, with_context=False).numbered()
+    return log.experience(None if initial is None else start_distribution(initial, log.state_names))
+
+
+def read_steps(
+    source: Source,
+    columns: Names | None = None,
+    decimal: str | None = None,
+    exact_labels: bool = False,
+    bins: Bins | None = None,
+) -> Log:
+    """As `read_log`, but keeping each step, in the source's order, with all that the log says of it."""
+    return _read(source, columns, decimal, exact_labels, bins, with_context=True)
+
+
+def _read(
+    source: Source, columns: Names | None, decimal: str | None, exact: bool, bins: Bins | None, with_context: bool
+) -> Log:
+    """Without `with_context`, units and times are read only if the next states depend on them."""
+    if decimal not in (None, *STYLES):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    if not isinstance(bins := {} if bins is None else bins, Mapping):
+        raise TypeError(f"bins must map columns to their edges or counts, as in {{'age': 5}}, not {bins!r:.200}")
+    request = Request(columns)
+    table = read_table(source, request, bins.keys(), decimal)
+    if not with_context and "probability" not in request.named:
+        table = replace(table, columns={role: each for role, each in table.columns.items() if role != "probability"})
+    table, content = _without_empty_rows(table, Content.of(table, bins, decimal, exact))
+
+    steps, panel = content.steps, Panel(table)
+    context: dict[str, Any] = {}
+    given, declared = "next_state" in table, request.leaves_empty("next_state")
+    needs_order = not given and not declared and "state" in table and not np.all(steps.terminated)
+    if with_context or not (given or declared):
+        panel.read(lambda role: not needs_order and role not in request.named, exact or not needs_order)
+    derived = needs_order and panel.has_repeat_visits()
+    bandit = not given and not derived
+
+    if bandit:
+        panel.notes += _bandit_notes(table, request, panel, steps)
+        steps = steps._replace(terminated=np.ones(len(table), bool))
+    if derived:
+        steps, unfinished, context = _derived(table, panel, steps)
+    else:
+        _refuse_blanks(table, steps, np.False_)
+        if with_context and np.all(steps.terminated):
+            extra = [] if content.probabilities is None else [content.probabilities]
+            context = panel.single_steps(*steps[:4], *extra)
+        elif with_context:
+            context = panel.with_next_states(steps)
+    if content.probabilities is not None:
+        context["probabilities"] = _checked_probabilities(table, content.probabilities, steps)
+
+    last = None
+    if derived:
+        steps, context, last = _set_apart(steps, context, unfinished)
+    return Log.of(
+        steps,
+        content.state_names,
+        content.action_names,
+        unfinished=last,
+        marks_endings=bandit or "terminated" in table,
+        state_columns=tuple(column.name for column in table.columns.get("state", [])),
+        state_bins=content.state_bins,
+        notes=tuple(panel.notes),
+        **context,
+    )
+
+
+def _without_empty_rows(table: Table, content: Content) -> tuple[Table, Content]:
+    states, actions, rewards, next_states = content.steps[:4]
+    empty = (actions < 0) & np.isnan(rewards) & (next_states < 0) & ((states < 0) | ("state" not in table))
+    if empty.all():
+        raise ValueError("the log has column names but no steps")
+    if not empty.any():
+        return table, content
+    rows = np.flatnonzero(~empty)
+    probabilities = None if content.probabilities is None else content.probabilities[rows]
+    return table.take(rows), replace(content, steps=content.steps.take(rows), probabilities=probabilities)
+
+
+def _refuse_blanks(table: Table, steps: Steps, last: np.ndarray | np.bool_) -> None:
+    """The `last` row of a history needs only its state."""
+    blanks = {"state": steps.states < 0, "action": (steps.actions < 0) & ~last}
+    blanks["reward"] = np.isnan(steps.rewards) & ~last
+    if "next_state" in table:
+        blanks["next_state"] = (steps.next_states < 0) & ~np.asarray(steps.terminated)
+    if faults := [(bad[0], role) for role, blank in blanks.items() if (bad := first_true_index(blank))]:
+        row, role = min(faults, key=lambda fault: fault[0])
+        columns = [column for each in STEP_ROLES for column in table.columns.get(each, [])]
+        texts = {column.name: "" if column.isna().iloc[row] else str(column.iloc[row]) for column in columns}
+        blank = min(table.columns[role], key=lambda column: len(texts[column.name].strip()))
+        held = ", ".join(map(repr, texts.values()))
+        raise table.error(row, blank, f"the value is missing. Each row must be a step, and this one holds {held}")
+
+
+def _checked_probabilities(table: Table, probabilities: np.ndarray, steps: Steps) -> np.ndarray:
+    acted = (steps.actions >= 0) & ~np.isnan(steps.rewards)
+    if bad := first_true_index(acted & ~((probabilities > 0) & (probabilities <= 1))):
+        found = "missing" if np.isnan(probabilities[bad]) else f"{probabilities[bad]:g}"
+        raise table.error(
+            bad[0],
+            table["probability"],
+            f"the probability of the logged action must be above 0 and at most 1, but is {found}. "
+            f"To ignore the column, pass {option('probability', None)}",
+        )
+    return probabilities
+
+
+def _bandit_notes(table: Table, request: Request, panel: Panel, steps: Steps) -> list[str]:
+    """Says that each row is taken as an episode, or raises where the log hints at a column that was not named."""
+    unused = ", ".join(map(repr, table.unused))[:300]
+    if not request.leaves_empty("next_state"):
+        if hints := [name for name in table.unused if "next" in plain(name)]:
+            raise ValueError(
+                f"the log has no column 'next_state', but has {hints[0]!r}. Name the one to use, as "
+                f"{option('next_state')}. {IF_BANDIT}"
+            )
+        if "terminated" in table and (bad := first_true_index(~np.asarray(steps.terminated))):
+            raise table.error(
+                bad[0],
+                table["terminated"],
+                f"the episode goes on, but the log does not show to which state. Name that, as {option('next_state')}"
+                f", or the state, unit and time from which to derive it. {IF_BANDIT}",
+            )
+        panel_like = panel.ids and panel.clocks and panel.has_repeat_visits()
+        if panel_like and unused and "state" not in table and not request.leaves_empty("state"):
+            raise ValueError(
+                f"the log follows units over time, but has no column 'state'. If it is among {unused}, name it, as "
+                f"{option('state')}. If there is none, say so with {option('state', None)}"
+            )
+    notes = ["Each row was read as a decision on its own, which does not affect later ones."]
+    if "state" not in table:
+        notes.append("The log has no state, so all rows were read as the same situation.")
+    return [*notes, f"These columns were not used: {unused}."] if unused else notes
+
+
+def _derived(table: Table, panel: Panel, steps: Steps) -> tuple[Steps, np.ndarray, dict[str, Any]]:
+    """With each row's next state from the row that follows it. Also gives the rows that were cut off."""
+    ends, idle = np.asarray(steps.terminated), (steps.actions < 0) & np.isnan(steps.rewards)
+    followers, context = panel.followers(ends, idle)
+    last = followers < 0
+    _refuse_blanks(table, steps, idle & last | np.isnan(steps.rewards) & last & ~ends)
+    if last.all():
+        raise ValueError(f"no row of the log has a next state: each is the last of its episode. {IF_BANDIT}")
+    if count := np.count_nonzero(last & ~ends):
+        panel.notes.append(
+            f"The log stops without an ending in {count:,} of its rows, each the last of a unit or episode. "
+            "They have no next state, and were not taken as endings."
+        )
+    next_states = np.where(last, UNNAMED, steps.states[followers])
+    ends = ends | (~last & (ends & idle)[followers])  # the ending may be marked on the row that shows the final state
+    return steps._replace(next_states=next_states, terminated=ends), last & ~ends, context
+
+
+def _set_apart(
+    steps: Steps, context: dict[str, Any], cut_off: np.ndarray
+) -> tuple[Steps, dict[str, Any], Unfinished | None]:
+    """The whole steps with their context, and the rows that lack only a next state."""
+    acted = ~np.isnan(steps.rewards)
+    whole, rest = acted & ~cut_off, acted & cut_off
+    for name in {"units", "episodes"} & context.keys():  # one that only showed a state leaves no hole in the numbers
+        context[name] = (np.bincount(context[name], acted) > 0).cumsum()[context[name]] - 1
+    unfinished = Unfinished(*steps[:3], **context).part(rest) if rest.any() else None
+    return steps.take(whole), {name: array[whole] for name, array in context.items()}, unfinished

@@ -1,36 +1,139 @@
-"""Matching the labels of a log to the states and actions of a prior."""
+"""Labels: when two are the same, which one a user means, and how a log's are matched to a prior's."""
 
+import ast
+import contextlib
+import datetime
+import math
 import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .endings import UNNAMED
-from .mdp_spec import MDPSpec
+from .mdp_spec import SUM_TOLERANCE, MDPSpec
 
 END = "(end of episode)"  # where a terminating step leads if it names no terminal state of its own
+ONLY_STATE = "(all)"  # of a log that has no states
 
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")
+WHOLE = re.compile(r"(?:-?(0)|(-?[1-9][0-9]*))(?:\.0+)?")
+_NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?|inf)"
+_BIN = re.compile(rf"\[({_NUMBER}), ({_NUMBER})([)\]])")
+_UNQUOTED = re.compile(rf"{_NUMBER}|True|False|None|\(.*\)")
 
 
-def spelling(label: Hashable) -> str:
+def spelling(label: Any) -> str:
     """The text by which labels are compared: 7, "7" and " 7.0" agree, while "007" is another label."""
+    if type(label) is int:
+        return str(label)
+    if isinstance(label, str):
+        text = unicodedata.normalize("NFC", label).strip()
+        if whole := WHOLE.fullmatch(text):
+            return whole[1] or whole[2]
+        parts = _as_tuple(text)
+        return spelling(parts) if parts and repr(parts) == text else text
     if type(label) is tuple:
-        return f"({', '.join(map(_spelling_in_tuple, label))}{',' if len(label) == 1 else ''})"
-    text = unicodedata.normalize("NFC", str(label)).strip()
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+        texts = (text if _UNQUOTED.fullmatch(text) else repr(text) for text in map(spelling, label))
+        return f"({', '.join(texts)}{',' if len(label) == 1 else ''})"
+    if isinstance(label, float | np.floating | Decimal) and math.isfinite(label) and label == int(label):
+        return str(int(label))
+    if isinstance(label, datetime.date | np.datetime64):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
+    if isinstance(label, pd.Interval):
+        ends = f"{spelling(label.left)}, {spelling(label.right)}"
+        return f"{'[' if label.closed_left else '('}{ends}{']' if label.closed_right else ')'}"
+    return spelling(str(label))
 
 
-def _spelling_in_tuple(part: Hashable) -> str:
-    text = spelling(part)
-    return text if isinstance(part, tuple | float) or is_whole(text) else repr(text)
+def _as_tuple(text: str) -> tuple[Any, ...] | None:
+    """The tuple that this text writes in Python, if any."""
+    if text.startswith("("):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return parts if isinstance(parts := ast.literal_eval(text), tuple) else None
+    return None
 
 
-def is_whole(label: Hashable) -> bool:
-    return bool(_WHOLE.fullmatch(spelling(label)))
+def bin_labels(edges: np.ndarray) -> list[str]:
+    """Such as "[0, 5)" and "[5, 10]". They hold their edges exactly, so `Lookup` can place a value by them alone."""
+    texts = [spelling(edge) for edge in edges.tolist()]
+    closing = [")"] * (len(edges) - 2) + ["]" if np.isfinite(edges[-1]) else ")"]
+    return [f"[{low}, {high}{end}" for low, high, end in zip(texts[:-1], texts[1:], closing, strict=True)]
+
+
+class Lookup:
+    """Finds the name that a user means by a label, by its text as typed or printed, or by a value in its bin."""
+
+    def __init__(self, names: Sequence[Hashable]) -> None:
+        self._index = {spelling(name): i for i, name in enumerate(names)}
+        rows = [name if type(name) is tuple else (name,) for name in names if name != END]
+        self._bins = [  # of each column
+            [match for part in set(column) if isinstance(part, str) and (match := _BIN.fullmatch(part))]
+            for column in zip(*rows, strict=False)
+        ]
+
+    def __call__(self, label: Any) -> int | None:
+        label = tuple(label) if isinstance(label, list) else label
+        if (found := self._index.get(spelling(label))) is not None:
+            return found
+        if isinstance(label, str) and label.startswith("'"):  # as our CSV files guard a label against spreadsheets
+            return self(label[1:])
+        if len(self._bins) == 1:
+            return self._index.get(self._binned(label, 0))
+        if isinstance(label, str):  # split at the commas that lie outside a bin's label
+            label = _as_tuple(label.strip()) or re.findall(r"\s*\[[^\])]*[\])]|[^,]+", label)
+        if not isinstance(label, tuple | list) or len(label) != len(self._bins):
+            return None
+        return self._index.get(spelling(tuple(self._binned(part, i) for i, part in enumerate(label))))
+
+    def _binned(self, part: Any, column: int) -> str:
+        text = spelling(part)
+        if re.fullmatch(_NUMBER, text):
+            for match in self._bins[column]:
+                low, value, high = float(match[1]), float(text), float(match[2])
+                if low <= value < high or (value == high and match[3] == "]"):
+                    return match[0]
+        return text
+
+
+def start_distribution(initial: Any, state_names: Sequence[Hashable]) -> np.ndarray:
+    """`[S]`, from a state's label, a mapping or Series from labels to weights, or an array of probabilities."""
+    start, own = np.zeros(len(state_names)), [name for name in state_names if name != END]
+    if isinstance(initial, list) or (hasattr(initial, "ndim") and initial.ndim and not isinstance(initial, pd.Series)):
+        given = _weights(initial)
+        if given.shape not in ((len(own),), start.shape) or abs(given.sum() - 1) > SUM_TOLERANCE:
+            raise ValueError(
+                f"initial, as an array, must hold a probability for each of the {len(own)} states ({_some(own)}) "
+                "and sum to 1. To name states instead, give a mapping from each label to its weight"
+            )
+        start[: len(given)] = given
+        return start / start.sum()
+    labels, weights = [initial], np.ones(1)
+    if isinstance(initial, Mapping | pd.Series):
+        labels, weights = list(initial.keys()), _weights([weight for _, weight in initial.items()])
+    find = Lookup(own)
+    for label, weight in zip(labels, weights, strict=True):
+        if (state := find(label)) is not None:
+            start[state] += weight
+        elif weight:
+            raise ValueError(f"initial names {label!r}, which is not among the states: {_some(own)}")
+    return start / start.sum()
+
+
+def _weights(values: Any) -> np.ndarray:
+    with contextlib.suppress(ValueError, TypeError):
+        weights = np.asarray(values, float)
+        if weights.ndim == 1 and (weights >= 0).all() and 0 < weights.sum() < np.inf:
+            return weights
+    raise ValueError(f"the weights in initial must be finite numbers, none negative and not all 0: {values!r:.200}")
+
+
+def _some(names: Sequence[Hashable]) -> str:
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | None, size: int) -> list[int]:
@@ -47,7 +150,7 @@ def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | No
         elif matches:
             why = f"names both {names[matches[0]]!r} and {names[matches[1]]!r}: rename one"
         else:
-            why = f"names only {', '.join(map(repr, names[:8]))}" + (f" and {size - 8} more" if size > 8 else "")
+            why = f"names only {_some(names)}"
         raise ValueError(f"the log holds {kind} {label!r}, but the prior {why}")
     return [matches[0] for matches in found]
 

@@ -1,7 +1,8 @@
 """Steps that come with labels and no MDP, as those of a file do."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..runtime.parallel import at_once
 from ..runtime.streams import Stream
 from .endings import mark_terminal
 from .experience import Experience
-from .labels import END
+from .labels import END, Lookup
 from .mdp_spec import make_spec
 from .statistics import Moments, RawRewards
 from .steps import Steps
@@ -20,15 +21,60 @@ from .support import Support
 _SPARE_STATES, _SPARE_ACTIONS = 2048, 64  # whole-number labels below these are always their own indices
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Context:
+    """Whose step each row is, and when and how it was taken. An array is None where the log does not say.
+
+    No number here depends on the order of the source's rows.
+    """
+
+    units: np.ndarray | None = None  # 0..U-1: who is independent of whom
+    episodes: np.ndarray | None = None  # 0..E-1: unbroken runs of one unit
+    positions: np.ndarray | None = None  # how many rows of its episode come before this one
+    times: np.ndarray | None = None  # the rank of the row's time among the log's distinct times
+    first: np.ndarray | None = None  # play starts at this row. After missing rows it only resumes, so this is false
+    probabilities: np.ndarray | None = None  # with which the action was chosen
+
+    def context(self, rows: np.ndarray | slice = slice(None)) -> dict[str, Any]:
+        """The arrays that are known, at these rows."""
+        arrays = {each.name: getattr(self, each.name) for each in fields(Context)}
+        return {name: array[rows] for name, array in arrays.items() if array is not None}
+
+
 @dataclass(frozen=True, eq=False)
-class Log:
+class Unfinished(Context):
+    """Rows at which the log was cut off: their action and reward are known, but not their next state."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def part(self, rows: np.ndarray) -> Self:
+        return type(self)(self.states[rows], self.actions[rows], self.rewards[rows], **self.context(rows))
+
+    def sorted(self) -> Self:
+        return self.part(canonical_order(*self.context().values(), self.states, self.actions, self.rewards))
+
+
+@dataclass(frozen=True, eq=False)
+class Log(Context):
     steps: Steps  # indices into the names. Each terminating step leads to a terminal state
     state_names: tuple[Hashable, ...]
     action_names: tuple[Hashable, ...]
     terminal: np.ndarray  # [S]
+    unfinished: Unfinished | None = None
+    marks_endings: bool = False  # the log says of each step whether it ended its episode
+    state_columns: tuple[str, ...] = ()  # the log's own names. With several, each state's label is a tuple
+    state_bins: Mapping[str, np.ndarray] = field(default_factory=dict)  # the edges of the columns that are binned
+    notes: tuple[str, ...] = ()  # what the reader did or assumed, in plain sentences
 
     @classmethod
-    def of(cls, steps: Steps, state_names: tuple[Hashable, ...], action_names: tuple[Hashable, ...]) -> Self:
+    def of(
+        cls, steps: Steps, state_names: tuple[Hashable, ...], action_names: tuple[Hashable, ...], **others: Any
+    ) -> Self:
         """From steps with their `terminated` column. If some lead to no terminal state, the state `END` is added."""
         (states, actions, rewards, next_states, ends, _), S = steps, len(state_names)
         terminal = np.zeros(S, bool)
@@ -37,7 +83,9 @@ class Log:
             goes_on[states[~rests]] = goes_on[next_states[~ends]] = True
             next_states, terminal = mark_terminal(next_states, ends, goes_on)
         names = (*state_names, END)[: len(terminal)]
-        return cls(Steps(states, actions, rewards, next_states), names, action_names, terminal)
+        if "first" in others:  # resting in a terminal state starts nothing
+            others["first"] = others["first"] & ~terminal[states]
+        return cls(Steps(states, actions, rewards, next_states), names, action_names, terminal, **others)
 
     def __len__(self) -> int:
         return len(self.steps.states)
@@ -51,7 +99,24 @@ class Log:
         return self.steps.pairs(self.shape[1])
 
     def part(self, rows: np.ndarray) -> Self:
-        return replace(self, steps=self.steps.take(rows))
+        """These rows. Units and episodes keep their numbers, and `unfinished` stays whole."""
+        return replace(self, steps=self.steps.take(rows), **self.context(rows))
+
+    def sorted(self) -> Self:
+        """In an order that does not depend on the source's: by unit, episode and time, and then by content."""
+        log = self.part(canonical_order(*self.context().values(), *self.steps[:4]))
+        return replace(log, unfinished=self.unfinished.sorted()) if self.unfinished else log
+
+    def state_index(self, label: Any) -> int | None:
+        """Of the state that a user means by a label, by its text, or by a value in its bin."""
+        return self._lookups[0](label)
+
+    def action_index(self, label: Any) -> int | None:
+        return self._lookups[1](label)
+
+    @cached_property
+    def _lookups(self) -> tuple[Lookup, Lookup]:
+        return Lookup(self.state_names), Lookup(self.action_names)
 
     def halves(self, seed: int) -> tuple[Self, Self]:
         """Each pair's steps, dealt at random into two logs. The first gets the odd one."""
@@ -70,9 +135,13 @@ class Log:
         terminal = np.isin(np.arange(len(state_names)), states[self.terminal])
         old = self.steps
         steps = Steps(states[old.states], actions[old.actions], old.rewards, states[old.next_states])
-        return type(self)(steps, state_names, action_names, terminal)
+        if last := self.unfinished:
+            last = replace(last, states=states[last.states], actions=actions[last.actions])
+        return replace(
+            self, steps=steps, state_names=state_names, action_names=action_names, terminal=terminal, unfinished=last
+        )
 
-    def experience(self) -> Experience:
+    def experience(self, initial: np.ndarray | None = None) -> Experience:
         """With just the transitions that it holds as its support. A prior's own rules apply when it meets one."""
         pairs, rewards, shape = self.pairs, self.steps.rewards, self.shape
         (support, counts), moments, log_moments = at_once(
@@ -80,7 +149,7 @@ class Log:
             lambda: Moments.of(pairs, rewards, shape),
             lambda: Moments.of_logs(pairs, rewards, shape),
         )
-        space = make_spec(support, None, None, self.terminal, self.state_names, self.action_names)
+        space = make_spec(support, initial, None, self.terminal, self.state_names, self.action_names)
         return Experience(
             counts, counts.sum(-1), moments, log_moments, RawRewards.of(pairs, rewards, self.steps.next_states), space
         )
@@ -97,6 +166,11 @@ class Log:
         transition_counts = np.zeros(support.shape, np.int64)
         transition_counts[support.mask] = counts
         return support, transition_counts
+
+
+def canonical_order(*columns: np.ndarray) -> np.ndarray:
+    """The rows sorted by the first column, then by the second, and so on."""
+    return np.lexsort(columns[::-1])
 
 
 def _numbered(names: tuple[Any, ...], spare: int) -> tuple[np.ndarray, tuple[Hashable, ...]]:

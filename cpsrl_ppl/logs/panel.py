@@ -1,0 +1,175 @@
+"""Working out which row follows which, from the units, episodes, times and steps of a log."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..runtime.checks import first_true_index
+from ..spec.log import canonical_order
+from ..spec.steps import Steps
+from .cells import labels
+from .columns import option
+from .table import Table
+from .times import Times, read_times
+
+IF_BANDIT = f"If each row is a decision on its own, with nothing after it, say so with {option('next_state', None)}"
+_IF_UNITS = f"If the rows are of several units, name their column, as {option('unit')}"
+
+
+@dataclass
+class Panel:
+    """Its methods give the arrays of a `Context`, with the rows in the source's order."""
+
+    table: Table
+    ids: dict[str, np.ndarray] = field(default_factory=dict)  # the unit and the episode, where given
+    clocks: dict[str, Times] = field(default_factory=dict)  # the time and the step, where given
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, optional: Callable[[str], bool], exact: bool) -> None:
+        """An `optional` column that cannot be read is left out, with a warning."""
+        for role in filter(self.table.__contains__, ("unit", "episode", "time", "step")):
+            column = self.table[role]
+            try:
+                if role in ("time", "step"):
+                    self.clocks[role] = read_times(self.table, column)
+                    continue
+                (ids,) = labels(self.table, [column], exact).columns
+                if bad := first_true_index(ids < 0):
+                    raise self.table.error(bad[0], column, "the value is missing")
+                self.ids[role] = ids
+            except ValueError as error:
+                if not optional(role):
+                    raise
+                warnings.warn(f"{error}. The column is ignored; to say so, pass {option(role, None)}", stacklevel=2)
+                self.notes.append(f"The column {column.name!r} could not be read as the {role}, and was ignored.")
+
+    def has_repeat_visits(self) -> bool:
+        """Whether the log says that any two rows belong together."""
+        return bool(self.ids or self.clocks) and self._groups().max() + 1 < len(self.table)
+
+    def single_steps(self, *content: np.ndarray) -> dict[str, Any]:
+        """Each row is an episode."""
+        known, count = self._known(), len(self.table)
+        episodes = np.empty(count, int)
+        episodes[canonical_order(*known.values(), *content)] = np.arange(count)
+        return known | {"episodes": episodes, "positions": np.zeros(count, int), "first": np.ones(count, bool)}
+
+    def with_next_states(self, steps: Steps) -> dict[str, Any]:
+        """For a log that gives its next states, and so needs no order. What it cannot show stays unknown."""
+        known, groups, ends = self._known(), self._groups(), np.asarray(steps.terminated)
+        roles = self._ordering_roles()
+        order, goes_on, tied = self._order(groups, roles)
+        rows, next_rows = order[:-1], order[1:]
+        resumes = self._resumptions(order, groups, goes_on)
+        goes_on &= ~ends[rows]
+        broken = goes_on & (steps.next_states[rows] != steps.states[next_rows])
+
+        if roles and not tied.any() and (self.ids or not (broken | resumes).any()):
+            context = known | _episodes(order, goes_on & ~broken)
+            if count := np.count_nonzero(broken):
+                # Unless rows are missing there, a break is a fresh start after a time limit.
+                gaps = self.clocks[roles[-1]].irregular(rows[goes_on], next_rows[goes_on])
+                resumes[goes_on] = broken[goes_on] & (gaps | ("episode" in self.ids))
+                self.notes.append(
+                    f"In {count:,} of the rows, the next state is not the state of the unit's next row, so the episode "
+                    "was taken to break off there."
+                )
+            context["first"][next_rows[resumes]] = False
+            return context
+
+        if roles:
+            why = "its values repeat" if tied.any() else "one row's next state is not always the next row's state"
+            self.notes.append(f"The column {self.table[roles[-1]].name!r} does not put the rows in order: {why}.")
+        if self.ids and np.bincount(groups[ends]).max(initial=0) <= 1 and ("episode" in self.ids or not roles):
+            known["episodes"] = groups
+        if "step" in self.clocks:  # if it counts within episodes, its lowest value still shows where they begin
+            first = self.clocks["step"].ranks == 0
+            if max(2, np.count_nonzero(ends)) <= np.count_nonzero(first) < len(first):
+                known["first"] = first
+        return known
+
+    def followers(self, ends: np.ndarray, idle: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """For a log without next states: the row that follows each, or -1.
+
+        An `idle` row has no action, so it may show where an episode ended.
+        """
+        if not self.clocks:
+            role = next(iter(self.ids))
+            raise ValueError(
+                f"the log has no next state, and no time by which to order the rows of each {role}. Name one, as "
+                f"{option('time')}, or the next state, as {option('next_state')}. {IF_BANDIT}"
+            )
+        roles = self._ordering_roles()
+        groups = self._groups()
+        order, goes_on, tied = self._order(groups, roles)
+        rows, next_rows, column = order[:-1], order[1:], self.table[roles[-1]]
+        if bad := first_true_index(tied):
+            remedy = "Keep one row for each, or name a column that tells them apart"
+            if "unit" not in self.ids:
+                remedy = _IF_UNITS
+            raise self.table.error(
+                next_rows[bad],
+                column,
+                f"{self._who(rows[bad])} has the {roles[-1]} {column.iloc[rows[bad]]} twice "
+                f"(also at {self.table.locate(rows[bad])}), so its next state is not known. {remedy}. {IF_BANDIT}",
+            )
+        odd = self._resumptions(order, groups, goes_on)
+        goes_on &= ~ends[rows] | idle[next_rows]
+        odd[goes_on] = self.clocks[roles[-1]].irregular(rows[goes_on], next_rows[goes_on])
+        if bad := first_true_index(odd):
+            raise self.table.error(
+                next_rows[bad],
+                column,
+                f"{self._who(rows[bad])} goes from {column.iloc[rows[bad]]} to {column.iloc[next_rows[bad]]}, which "
+                "is not the log's usual step, so a gap may hide its next state. Add any missing rows, or begin a new "
+                "`episode` after each gap. If each row is the next decision however long the wait, count a unit's "
+                f"rows in a `step` column. {'' if self.ids else _IF_UNITS + '. '}{IF_BANDIT}",
+            )
+        if not self.ids:
+            self.notes.append(f"The rows were read as one history, in the order of {self.table[roles[0]].name!r}.")
+        followers = np.full(len(order), -1)
+        followers[rows[goes_on]] = next_rows[goes_on]
+        return followers, self._known() | _episodes(order, goes_on)
+
+    def _known(self) -> dict[str, Any]:
+        """The units and the times."""
+        units = {"units": next(iter(self.ids.values()))} if self.ids else {}
+        return units | ({"times": next(iter(self.clocks.values())).ranks} if self.clocks else {})
+
+    def _groups(self) -> np.ndarray:
+        """A number for each unit and episode label."""
+        if len(self.ids) < 2:
+            return next(iter(self.ids.values()), np.zeros(len(self.table), int))
+        return np.unique(self.ids["unit"] * np.int64(len(self.table)) + self.ids["episode"], return_inverse=True)[1]
+
+    def _ordering_roles(self) -> list[str]:
+        """A step counts the rows of an episode, whatever the time column holds."""
+        return ["step"] if "step" in self.clocks and "episode" in self.ids else list(self.clocks)
+
+    def _resumptions(self, order: np.ndarray, groups: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
+        """Of each pair of neighbours, whether the step falls back, but not to where the count begins."""
+        if "step" not in self.clocks:
+            return np.zeros(len(goes_on), bool)
+        return (np.diff(groups[order]) == 0) & ~goes_on & (self.clocks["step"].ranks[order[1:]] > 0)
+
+    def _order(self, groups: np.ndarray, roles: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows in order, and of each pair of neighbours whether one goes on to the other, and whether they tie."""
+        order = canonical_order(groups, *(self.clocks[role].ranks for role in roles))
+        moves = {role: np.diff(self.clocks[role].ranks[order]) for role in roles}
+        together = np.diff(groups[order]) == 0
+        tied = np.logical_and.reduce([together, *(move == 0 for move in moves.values())])
+        return order, together & (moves["step"] > 0) if "step" in moves else together, tied
+
+    def _who(self, row: int) -> str:
+        return ", ".join(f"{self.table[role].name} {self.table[role].iloc[row]}" for role in self.ids) or "the log"
+
+
+def _episodes(order: np.ndarray, goes_on: np.ndarray) -> dict[str, np.ndarray]:
+    first = np.append(True, ~goes_on)
+    episodes, place = first.cumsum() - 1, np.empty_like(order)
+    place[order] = np.arange(len(order))
+    positions = np.arange(len(order)) - np.flatnonzero(first)[episodes]
+    return {"episodes": episodes[place], "positions": positions[place], "first": first[place]}
