@@ -1,10 +1,15 @@
 """Reading logs, and matching them to priors. The truth is a tally in plain Python."""
 
 import gzip
+import json
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -124,6 +129,101 @@ def test_labels_are_never_taken_for_missing_values_or_numbers(read):
         ("NA", "a", "None"): 1,
         ("007", "a", 7): 1,
     }
+
+
+@pytest.mark.parametrize("names", [("1.1", "1.10"), ("01", "1"), ("1e3", "1000"), ("true", "TRUE")])
+@pytest.mark.parametrize("header", ["state", "0"])
+def test_labels_that_differ_as_text_stay_apart(read, names, header):
+    text = "{2},action,reward,next_state\n{0},go,0,{1}\n{1},go,0,{0}\n".format(*names, header)
+    experience = read(text, columns={"state": header}, exact_labels=True)
+    assert tally(experience).keys() == {(names[0], "go", names[1]), (names[1], "go", names[0])}
+
+
+DATES = pd.to_datetime(["2020-01-01", "2020-01-02"])
+EQUAL = {
+    "tuples": ([(0, 0), (0, 1)], [tuple(np.array([0, 0])), (0.0, 1.0)]),
+    "lists": ([(0, "a"), (0.5, "b")], [[0, "a"], "(0.5, 'b')"]),
+    "signed zero": ([0.0, 1.0], [-0.0, 1.0]),
+    "intervals": (pd.interval_range(0, 2), pd.interval_range(0.0, 2.0)),
+    "resolutions": (DATES.as_unit("s"), DATES.as_unit("ns")),
+    "dates": (DATES.date, DATES),
+    "zones": (DATES.tz_localize("UTC"), DATES.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    "large float32": (np.int32([2_000_000, 3_000_000]), np.float32([2e6, 3e6])),
+    "widened float32": (np.float32([0.1, 0.2]), np.float32([0.1, 0.2]).astype(float)),
+    "flags": ([False, True], [0.0, 1.0]),
+    "decimals": ([Decimal("1.50"), Decimal("2.00")], [1.5, 2]),
+    "unused categories": (pd.Categorical(["a", "c"], ["a", "b", "c"]), ["a", "c"]),
+}
+
+
+@pytest.mark.parametrize(("states", "same"), EQUAL.values(), ids=EQUAL)
+def test_equal_values_are_one_label(states, same):
+    log = pd.DataFrame({"state": states, "action": 0, "reward": 0, "next_state": same})
+    assert cp.read_log(log).counts[:, 0].tolist() == [[1, 0], [0, 1]]
+
+
+def in_every_format(columns, folder):
+    arrow = pa.table(columns)
+    pq.write_table(arrow, folder / "log.parquet")
+    (folder / "log.jsonl").write_text("".join(json.dumps(row) + "\n\n" for row in arrow.to_pylist()))
+    yield from (arrow, pl.DataFrame(columns), arrow.to_pandas(types_mapper=pd.ArrowDtype))
+    yield from (folder / "log.parquet", folder / "log.jsonl")
+
+
+def test_long_ids_survive_beside_blanks(tmp_path, read):
+    a, b = 2**60 + 1, 2**60 + 3
+    columns = {"state": [a, b], "action": [0, 0], "reward": [1, 2], "next_state": [b, None], "terminated": [0, 1]}
+    expected = {(a, 0, b): 1, (b, 0, "(end of episode)"): 1}
+    for source in in_every_format(columns, tmp_path):
+        assert tally(cp.read_log(source)) == expected
+    assert tally(read(f"{HEADER}{a},0,1,{b},0\n{b},0,2,,1\n")) == expected
+
+    floats = pd.DataFrame(columns)
+    floats.to_csv(tmp_path / "log.csv")
+    floats.to_excel(tmp_path / "log.xlsx")
+    for source in (floats, tmp_path / "log.csv", tmp_path / "log.xlsx"):
+        with pytest.raises(ValueError, match="lost digits"):
+            cp.read_log(source)
+
+
+def test_lists_are_tuples_in_every_format(tmp_path):
+    columns = {"state": [[12, 3]], "action": ["hit"], "reward": [0.5], "next_state": [[15, 3]]}
+    for source in in_every_format(columns, tmp_path):
+        experience = cp.read_log(source).within(space([(15, 3), (12, 3)], ["hit"]))
+        assert tally(experience) == {((12, 3), "hit", (15, 3)): 1}
+
+
+def test_workbooks_indexes_and_categories(tmp_path):
+    (tmp_path / "log.csv").write_text(CLEAN, encoding="utf-8")
+    table = pd.read_csv(tmp_path / "log.csv")
+    table.to_excel(tmp_path / "log.xlsx", startrow=2, startcol=1, index=False)
+    table.set_index("state").to_parquet(tmp_path / "log.parquet")
+    categories = pl.read_csv(tmp_path / "log.csv").cast({"state": pl.Categorical, "action": pl.Enum(["wait", "mail"])})
+    for source in (tmp_path / "log.xlsx", tmp_path / "log.parquet", categories):
+        assert_clean(cp.read_log(source))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("log.jsonl", '{"action": 1, "reward": 1}\n[1]', "line 2: each line must be one JSON object"),
+        ("log.jsonl", '{"action": 1, "reward": 1}\n\n{"action": 1}', "line 3, column 'reward'"),
+        ("log.xlsx", CLEAN, "not a whole Excel workbook"),
+    ],
+)
+def test_bad_files_of_other_kinds(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    with pytest.raises(ValueError, match=message):
+        cp.read_log(tmp_path / name)
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_decimal_commas_in_any_column_and_with_any_separator(read, separator):
+    text = "state;action;reward;probability\n2.500;0;1.500;1\n800;0;900;1\n".replace(";", separator)
+    options = {"bins": {"state": [0, 1000, 3000]}, "columns": {"probability": "probability"}}
+    for experience in (read(text, decimal=",", **options), read(text[:-2] + "0,5\n", **options)):
+        assert experience.raw_rewards.values.tolist() == [1500, 900]
+        assert experience.raw_rewards.pairs.tolist() == [1, 0]
 
 
 def test_whole_numbers_are_indices_unless_huge():

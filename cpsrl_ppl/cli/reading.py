@@ -1,6 +1,7 @@
 """The options that say how to read a log."""
 
 import argparse
+import re
 from collections import defaultdict
 from decimal import Decimal
 from typing import Any
@@ -78,9 +79,7 @@ def _bins(text: str) -> tuple[str, int | list[float]]:
 def _initial(texts: list[str]) -> dict[str, float] | None:
     weights: dict[str, float] = defaultdict(float)
     for text in texts:
-        label, _, weight = text.rpartition("=")
-        try:
-            weights[label or text] += float(weight) if label else 1
-        except ValueError:  # the sign is part of the label
-            weights[text] += 1
+        weighted = re.fullmatch(r"(.+)=(-?[0-9]*\.?[0-9]+(?:e-?[0-9]+)?)", text)  # any other = is part of the label
+        label, weight = weighted.groups() if weighted else (text, "1")
+        weights[label] += float(weight)
     return dict(weights) or None

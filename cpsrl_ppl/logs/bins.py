@@ -44,17 +44,16 @@ def binned(table: Table, columns: Sequence[pd.Series], values: list[np.ndarray],
     edges = _edges(columns[0].name, values, bins)
     indices = []
     for column, each in zip(columns, values, strict=True):
-        if bad := first_true_index((each < edges[0]) | (each > edges[-1]) | np.isinf(each)):
+        # A float32's 0.7 is below the float64 0.7, but belongs in the bin that starts there.
+        own = edges.astype(np.float32) if column.dtype == np.float32 else edges
+        if bad := first_true_index((each < own[0]) | (each > own[-1]) | np.isinf(each)):
             raise table.error(
                 bad[0],
                 column,
                 f"{spelling(each[bad])} lies outside the bins, which run from {spelling(edges[0])} to "
                 f"{spelling(edges[-1])}: widen them. The outer edges may be -inf and inf",
             )
-        inner = edges[1:-1]
-        if column.dtype == np.float32:  # its 0.7 is below the float64 0.7, but belongs in the bin that starts there
-            inner = inner.astype(np.float32)
-        indices.append(np.where(np.isnan(each), -1, np.searchsorted(inner, each, "right")))
+        indices.append(np.where(np.isnan(each), -1, np.searchsorted(own[1:-1], each, "right")))
     used = np.setdiff1d(np.concatenate(indices), -1)
     index = np.full(len(edges), -1, np.int32)
     index[used] = np.arange(len(used))
@@ -68,7 +67,9 @@ def _edges(name: Hashable, values: list[np.ndarray], bins: Any) -> np.ndarray:
         if not len(finite[0]):
             raise ValueError(f"column {name!r} has no numbers to put in bins")
         every = np.concatenate(finite)
-        return np.array([every.min(), *_quantiles(finite[0], int(bins)), every.max()])
+        low, high, margin = every.min(), every.max(), np.ptp(every) / 100
+        inner = _quantiles(finite[0], int(bins))
+        return np.array([_roundest(low - margin, low), *inner, -_roundest(-high - margin, -high)])
     edges = np.asarray(bins)
     if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf" or not (edges[1:] > edges[:-1]).all():
         raise ValueError(f"the bins of {name!r} must be a count, or a list of increasing edges, not {bins!r:.200}")
@@ -91,7 +92,7 @@ def _quantiles(values: np.ndarray, count: int) -> list[float]:
 def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits that is above `low` and not above `high`."""
     exact = Decimal(str(high))
-    for power in range(math.floor(math.log10(max(abs(low), abs(high)))) + 1, exact.adjusted() - 18, -1):
+    for power in range(max(exact.adjusted(), Decimal(low).adjusted()) + 1, exact.adjusted() - 18, -1):
         if (edge := float(Decimal(math.floor(exact.scaleb(-power))).scaleb(power))) > low:
             return edge
     return high
