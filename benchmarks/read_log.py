@@ -1,5 +1,7 @@
 """Time and peak memory of `cp.read_log` against `pandas.read_csv`, each in a process of its own.
 
+The logs are whole steps with integer and with text labels, and a shuffled panel with dates of a tenth as many rows.
+
 python benchmarks/read_log.py [--rows 10000000] [--repeats 3]
 """
 
@@ -19,7 +21,7 @@ import pandas as pd
 
 import cpsrl_ppl as cp
 
-STATES, ACTIONS, SUCCESSORS = 1000, 10, 20
+STATES, ACTIONS, SUCCESSORS, MONTHS = 1000, 10, 20, 20
 BLOCK = 500_000
 
 
@@ -39,6 +41,19 @@ def write_log(path: Path, rows: int, named: bool) -> None:
         pd.DataFrame(block).to_csv(path, mode="a", header=not start, index=False)
 
 
+def write_panel(path: Path, rows: int) -> None:
+    rng = np.random.default_rng(0)
+    units, months = np.divmod(rng.permutation(rows), MONTHS)
+    panel = {
+        "unit": np.char.add("customer ", units.astype(str)),
+        "time": pd.date_range("2020-01-01", periods=MONTHS, freq="MS")[months],
+        "state": (units + rng.integers(SUCCESSORS, size=rows)) % STATES,
+        "action": rng.integers(ACTIONS, size=rows),
+        "reward": rng.normal(size=rows).round(6),
+    }
+    pd.DataFrame(panel).to_csv(path, index=False)
+
+
 def measure(reader: Callable[[Path], Any], path: Path) -> tuple[float, float, float]:
     """Seconds, CPU seconds, and the process's peak memory in GB."""
     wall, cpu = time.perf_counter(), time.process_time()
@@ -54,17 +69,20 @@ def main() -> None:
     options = parser.parse_args()
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, fresh:
-        for labels in ("integer", "text"):
-            path = Path(folder, f"{labels}.csv")
-            write_log(path, options.rows, labels == "text")
+        for kind in ("integer", "text", "panel"):
+            path = Path(folder, f"{kind}.csv")
+            if kind == "panel":
+                write_panel(path, options.rows // 10)
+            else:
+                write_log(path, options.rows, kind == "text")
             readers = (pd.read_csv, cp.read_log)
             runs = [
                 [fresh.submit(measure, reader, path).result() for reader in readers] for _ in range(options.repeats)
             ]
             theirs, ours = np.min(runs, axis=0)
             for name, (wall, cpu, peak) in (("read_csv", theirs), ("read_log", ours)):
-                print(f"{labels} labels, {name}: {wall:.2f} s, {cpu:.2f} CPU s, {peak:.2f} GB")
-            print(f"{labels} labels, ratio: {ours[0] / theirs[0]:.2f}, CPU {ours[1] / theirs[1]:.2f}", flush=True)
+                print(f"{kind}, {name}: {wall:.2f} s, {cpu:.2f} CPU s, {peak:.2f} GB")
+            print(f"{kind}, ratio: {ours[0] / theirs[0]:.2f}, CPU {ours[1] / theirs[1]:.2f}", flush=True)
 
 
 if __name__ == "__main__":

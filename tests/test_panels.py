@@ -41,6 +41,8 @@ def everything(log):
     return {name: array.tolist() for name, array in arrays.items()}, log.state_names, log.action_names, log.notes
 
 
+CORE = ["state", "action", "reward"]
+COLUMNS = ["unit", "episode", "time", "step", *CORE, "next_state", "terminated", "probability"]
 STEP = st.tuples(st.sampled_from("abc"), st.sampled_from("xy"), st.sampled_from([0.0, 1.5]))
 EPISODE = st.tuples(st.lists(STEP, min_size=1, max_size=4), st.booleans())
 UNITS = st.lists(st.lists(EPISODE, min_size=1, max_size=3), min_size=1, max_size=3)
@@ -59,21 +61,7 @@ def written(units):
                     (f"u{unit}", episode, day, step, state, action, reward, after, last and ends, 1 / (step + 1))
                 )
                 day += pd.Timedelta(days=1)
-    return pd.DataFrame(
-        rows,
-        columns=[
-            "unit",
-            "episode",
-            "time",
-            "step",
-            "state",
-            "action",
-            "reward",
-            "next_state",
-            "terminated",
-            "probability",
-        ],
-    )
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 @settings(max_examples=40, deadline=None)
@@ -97,9 +85,7 @@ def test_shuffled_rows_give_back_their_histories(units, dropped, derive, seed):
 
 
 @settings(max_examples=80, deadline=None)
-@given(
-    UNITS, st.sets(st.sampled_from(["unit", "episode", "time", "step", "next_state", "terminated"])), st.integers(0, 99)
-)
+@given(UNITS, st.sets(st.sampled_from([name for name in COLUMNS if name not in CORE])), st.integers(0, 99))
 def test_any_order_of_any_columns_gives_one_result_or_a_message(units, dropped, seed):
     def outcome(frame):
         try:
@@ -109,6 +95,11 @@ def test_any_order_of_any_columns_gives_one_result_or_a_message(units, dropped, 
 
     frame = written(units).fillna({"next_state": "end"}).drop(columns=list(dropped))
     assert outcome(frame) == outcome(frame.sample(frac=1, random_state=seed))
+
+
+def test_true_and_one_are_the_same_state_in_either_order():
+    frame = table("state", [True], [1], [False])
+    assert read_steps(frame).state_names == read_steps(frame[::-1]).state_names == (0, 1, END)
 
 
 def test_a_cut_off_is_no_ending_and_numbering_keeps_it_aligned():
@@ -194,6 +185,9 @@ def test_a_missing_row_is_a_gap_on_every_clock(times):
         (table("time state", ("13/01/2024", "a"), ("01/14/2024", "b")), "is not a number, or a date"),
         (table("time state", ("December", "a"), ("January", "b")), "a date with a year"),
         (table("time state", ("23:00", "a"), ("00:00", "b")), "a date with a year"),
+        (table("time state", ("t-2", "a"), ("t-1", "b")), "'t-2' is not a number"),
+        (table("time state", ("Mon 01/02/2024", "a"), ("Tue 02/01/2024", "b")), "its day or its month first"),
+        (table("unit time state", (2.0**60, 0, "a"), (2.0**60, 1, "b")), "lost digits"),
         (table("probability", [1], [0]), "row 1, column 'probability'.*but is 0"),
         (table("probability", [1.5]), "at most 1, but is 1.5"),
         (table("probability", [1], [None]), "but is missing"),

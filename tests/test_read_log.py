@@ -117,6 +117,11 @@ def test_options_settle_what_is_ambiguous(read):
     assert not read(CLEAN, columns={"terminated": None}).space.terminal.any()
 
 
+@pytest.mark.parametrize("separator", ",;")
+def test_rewards_may_be_true_or_false(read, separator):
+    assert read("action,reward\na,TRUE\na,false\n".replace(",", separator)).raw_rewards.values.tolist() == [1, 0]
+
+
 def test_a_bad_dataframe_is_told_its_row():
     with pytest.raises(ValueError, match="row y, column 'reward'"):
         cp.read_log(frame((0, 0, 1.0, 1), (1, 0, None, 0)).set_axis(["x", "y"]))
@@ -132,10 +137,9 @@ def test_labels_are_never_taken_for_missing_values_or_numbers(read):
 
 
 @pytest.mark.parametrize("names", [("1.1", "1.10"), ("01", "1"), ("1e3", "1000"), ("true", "TRUE")])
-@pytest.mark.parametrize("header", ["state", "0"])
-def test_labels_that_differ_as_text_stay_apart(read, names, header):
-    text = "{2},action,reward,next_state\n{0},go,0,{1}\n{1},go,0,{0}\n".format(*names, header)
-    experience = read(text, columns={"state": header}, exact_labels=True)
+def test_labels_that_differ_as_text_stay_apart(read, names):
+    text = "state,action,reward,next_state\n{0},go,0,{1}\n{1},go,0,{0}\n".format(*names)
+    experience = read(text, exact_labels=True)
     assert tally(experience).keys() == {(names[0], "go", names[1]), (names[1], "go", names[0])}
 
 

@@ -37,6 +37,9 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
             codes, values = pd.factorize(column)
         except (TypeError, NotImplementedError):  # lists, which is how Parquet and JSON hold tuples
             codes, values = pd.factorize(pd.Series([_hashable(cell) for cell in column], dtype=object))
+        # True and 1 were counted as one value, under whichever came first.
+        if values.dtype == object and bool in set(map(type, values)) and {int, float} & set(map(type, column)):
+            values = pd.Index([int(value) if type(value) is bool else value for value in values], object)
     # A float32 stays one, so that its 0.1 is not spelt 0.10000000149.
     return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
 
@@ -75,10 +78,12 @@ class Cells(NamedTuple):
         return int(self.map([each == text for each in self.texts], bool).argmax())
 
 
-def labels(table: Table, columns: Sequence[pd.Series], exact: bool) -> Coded:
+def labels(table: Table, columns: Sequence[pd.Series], exact: bool, natural: bool = True) -> Coded:
+    """With `natural`, texts sort as people would sort them, which is slow for a million ids."""
     cells = Cells.of(*columns)
     texts = {text for each in cells for text in each.texts} - {""}
-    names = sorted(map(int, texts)) if all(map(WHOLE.fullmatch, texts)) else sorted(texts, key=_natural_order)
+    key = _natural_order if natural else None
+    names = sorted(map(int, texts)) if all(map(WHOLE.fullmatch, texts)) else sorted(texts, key=key)
     if not exact:
         for column, each in zip(columns, cells, strict=True):
             _refuse_rounded_ids(table, column, each)

@@ -5,7 +5,6 @@ import gzip
 import itertools
 import json
 import os
-import re
 import warnings
 import zipfile
 from collections.abc import Collection, Hashable, Iterator
@@ -21,7 +20,6 @@ from .table import Source, Table
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 50
-_PLAIN_WORD = re.compile(r"\s*(?!(?:true|false|nan|inf|infinity)\s*$)[^\W\d]", re.IGNORECASE)
 
 
 def read_table(source: Source, request: Request, binned: Collection[Hashable], decimal: str | None) -> Table:
@@ -109,24 +107,24 @@ def _of_text(path: Path, request: Request, binned: Collection[Hashable], decimal
                 yield line, record
                 line = titles + reader.line_num + 2
 
-    def parse(as_text: set[int]) -> pd.DataFrame:
-        # Categories are the fastest way to read labels, but pandas makes numbers of them if it can, merging 1.1 with
-        # 1.10. So the header is read as a row, which keeps them text. In the other columns it counts as missing.
-        with _open(path, titles) as file, warnings.catch_warnings():
+    def parse(dtypes: dict[int, Any]) -> pd.DataFrame:
+        with _open(path, titles + 1) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("error", pd.errors.ParserWarning)
             try:
                 return pd.read_csv(
                     file if titles else path,  # pandas reads a path on every core, but miscounts titles with quotes
+                    skiprows=int(not titles),
                     sep=separator,
+                    thousands="\x01",  # any such mark stops pandas making numbers of categories, which merges 01 with 1
                     names=range(len(header)),
                     index_col=False,
-                    dtype={i: "category" if _PLAIN_WORD.match(header[i]) else str for i in as_text},
+                    dtype=dtypes,
                     keep_default_na=False,
-                    na_values={i: [name, f" {name}", ""] for i, name in enumerate(header) if i not in as_text},
+                    na_values={i: [""] for i in range(len(header)) if i not in dtypes},
                     skip_blank_lines=False,
                     skipinitialspace=spaced,
-                ).iloc[1:]
+                )
             except (pd.errors.ParserError, pd.errors.ParserWarning):
                 for line, record in records():
                     if len(record) > len(header):
@@ -136,12 +134,17 @@ def _of_text(path: Path, request: Request, binned: Collection[Hashable], decimal
                         ) from None
                 raise ValueError(f"{path}, line {line}: a quote is never closed") from None
 
-    used = {i for each in found.values() for i in each}
     numeric = _numeric_columns(header, found, binned)
+    labelled = {i for each in found.values() for i in each} - numeric
+    categories: dict[int, Any] = dict.fromkeys(labelled, "category")  # the fastest way to read labels
+    as_text = categories | dict.fromkeys(numeric, object)
     # Only the text shows whether 1.500 has a decimal point, if the file may be from a decimal-comma country.
-    frame = None if separator == ";" or decimal == "," else parse(used - numeric)
-    if frame is None or any(frame[i].dtype.kind != "f" for i in numeric):
-        frame = parse(used)
+    continental = separator == ";" or decimal == ","
+    frame = parse(as_text if continental else categories)
+    # Read again what pandas took its own way: true and TRUE as one label, or only some of the numbers as numbers.
+    merged = [i for i in labelled - {*found.get("terminated", [])} if frame[i].cat.categories.dtype == bool]
+    if merged or (not continental and any(frame[i].dtype.kind not in "biuf" for i in numeric)):
+        frame = parse(as_text | dict.fromkeys(merged, object))
     table = Table.of(
         frame, header, found, lambda row: f"{path}, line {next(itertools.islice(records(), row, None))[0]}"
     )

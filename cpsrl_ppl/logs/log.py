@@ -79,7 +79,7 @@ def _read(
     given, declared = "next_state" in table, request.leaves_empty("next_state")
     needs_order = not given and not declared and "state" in table and not np.all(steps.terminated)
     if with_context or not (given or declared):
-        panel.read(lambda role: not needs_order and role not in request.named, exact or not needs_order)
+        panel.read(request.named, needs_order, exact)
     derived = needs_order and panel.has_repeat_visits()
     bandit = not given and not derived
 
@@ -87,7 +87,7 @@ def _read(
         panel.notes += _bandit_notes(table, request, panel, steps)
         steps = steps._replace(terminated=np.ones(len(table), bool))
     if derived:
-        steps, unfinished, context = _derived(table, panel, steps)
+        steps, cut_off, context = _derived(table, panel, steps)
     else:
         _refuse_blanks(table, steps, np.False_)
         if with_context and np.all(steps.terminated):
@@ -98,14 +98,14 @@ def _read(
     if content.probabilities is not None:
         context["probabilities"] = _checked_probabilities(table, content.probabilities, steps)
 
-    last = None
+    unfinished = None
     if derived:
-        steps, context, last = _set_apart(steps, context, unfinished)
+        steps, context, unfinished = _set_apart(steps, context, cut_off)
     return Log.of(
         steps,
         content.state_names,
         content.action_names,
-        unfinished=last,
+        unfinished=unfinished,
         marks_endings=bandit or "terminated" in table,
         state_columns=tuple(column.name for column in table.columns.get("state", [])),
         state_bins=content.state_bins,

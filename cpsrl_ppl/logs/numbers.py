@@ -15,6 +15,7 @@ from .table import Table
 
 _NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+|\d+)(?:[{1}]\d*)?|[{1}]\d+)(?:[eE][+-]?\d+)?"
 STYLES = {".": re.compile(_NUMBER.format(",", ".")), ",": re.compile(_NUMBER.format(".", ","))}
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
@@ -44,7 +45,7 @@ class _Written:
         self.column = column
         self.codes, cells = distinct(column)
         cells.append("")
-        ready = np.array([np.nan if isinstance(cell, str) else _ready(cell) for cell in cells])
+        ready = np.array([_ready(cell) for cell in cells])
         self.texts = [_tidy(cell) if unread else "" for cell, unread in zip(cells, np.isnan(ready), strict=True)]
         is_text = np.array(self.texts, object) != ""
         self.values = {
@@ -70,6 +71,9 @@ class _Written:
 
 
 def _ready(cell: object) -> float:
+    """The value of a cell that needs no decimal mark, or NaN."""
+    if isinstance(cell, str):
+        return _TRUTHS.get(cell.lower(), np.nan)
     return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan
 
 

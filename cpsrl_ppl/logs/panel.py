@@ -1,8 +1,8 @@
 """Working out which row follows which, from the units, episodes, times and steps of a log."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,20 +28,21 @@ class Panel:
     clocks: dict[str, Times] = field(default_factory=dict)  # the time and the step, where given
     notes: list[str] = field(default_factory=list)
 
-    def read(self, optional: Callable[[str], bool], exact: bool) -> None:
-        """An `optional` column that cannot be read is left out, with a warning."""
+    def read(self, named: Collection[str], needs_order: bool, exact: bool) -> None:
+        """A column that cannot be read is left out with a warning, unless the user named it or the log needs it."""
+        table = self.table if needs_order else replace(self.table, typed=False)  # only an order hangs on a misspelt id
         for role in filter(self.table.__contains__, ("unit", "episode", "time", "step")):
             column = self.table[role]
             try:
                 if role in ("time", "step"):
                     self.clocks[role] = read_times(self.table, column)
                     continue
-                (ids,) = labels(self.table, [column], exact).columns
+                (ids,) = labels(table, [column], exact, natural=False).columns
                 if bad := first_true_index(ids < 0):
                     raise self.table.error(bad[0], column, "the value is missing")
                 self.ids[role] = ids
             except ValueError as error:
-                if not optional(role):
+                if needs_order or role in named:
                     raise
                 warnings.warn(f"{error}. The column is ignored; to say so, pass {option(role, None)}", stacklevel=2)
                 self.notes.append(f"The column {column.name!r} could not be read as the {role}, and was ignored.")
@@ -87,7 +88,7 @@ class Panel:
             known["episodes"] = groups
         if "step" in self.clocks:  # if it counts within episodes, its lowest value still shows where they begin
             first = self.clocks["step"].ranks == 0
-            if max(2, np.count_nonzero(ends)) <= np.count_nonzero(first) < len(first):
+            if max(2, int(ends.sum())) <= first.sum() < len(first):
                 known["first"] = first
         return known
 

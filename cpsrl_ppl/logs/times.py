@@ -17,7 +17,7 @@ _SLACK = 1.25  # a regular step is within this factor of the usual one, as Febru
 _MONTHS = [pd.Timestamp(2000, month, 1).month_name().lower() for month in range(1, 13)]
 _ZONE = r"(?<=\d:\d\d)(\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _YEAR = r"((?:19|20)\d\d)"
-_DAY_AND_MONTH = r"^(\d\d?)[./ -] ?(\d\d?)[./ -] ?(\d{4}|\d\d)(?![\d:]),?"
+_DAY_AND_MONTH = r"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d\d?)[./ -] ?(\d\d?)[./ -] ?(\d{4}|\d\d)(?![\d:]),?"
 _SPELLINGS = {  # rewritten so that pandas reads them in only one way
     rf"^(\d\d?)[./-]{_YEAR}$": r"\2-\1",
     rf"^{_YEAR}[./M](\d\d)$": r"\1-\2",
@@ -26,6 +26,7 @@ _SPELLINGS = {  # rewritten so that pandas reads them in only one way
     r"^(\d{4}) (Q[1-4])$": r"\1\2",
 }
 _NAMES_A_YEAR = r"\d{4}|^\d\d?[ -][A-Za-z]+\.?[ -]\d\d\b|^[A-Za-z]+\.? \d\d?, \d\d\b"
+_GUESSED = r"^\d{4}-(?:1[3-9]|[2-9]\d)|\b\d\d?[./-]\d\d?[./-]\d{4}"
 
 
 class Times(NamedTuple):
@@ -102,11 +103,12 @@ def _readings(table: Table, column: pd.Series) -> tuple[np.ndarray, list[list[np
 def _numbers(texts: Sequence[str], mark: str) -> np.ndarray | None:
     """If all are numbers, perhaps after one word that they share, as in "week 3"."""
     word = re.split(r"[-+.,]?\d", texts[0], maxsplit=1)[0]
-    if word.lower().startswith(tuple(name[:3] for name in _MONTHS)):
+    # In "t-2" the sign may be a hyphen, and in "May 24" the number a year.
+    if word and (word.lower().startswith(tuple(name[:3] for name in _MONTHS)) or any("-" in text for text in texts)):
         return None
     values = []
     for text in texts:
-        values.append(number(text.removeprefix(word).removeprefix("-" if word else ""), mark))
+        values.append(number(text.removeprefix(word), mark))
         if np.isnan(values[-1]):
             return None
     return np.array(values)
@@ -115,7 +117,7 @@ def _numbers(texts: Sequence[str], mark: str) -> np.ndarray | None:
 def _counting(numbers: np.ndarray) -> list[np.ndarray]:
     """The numbers, and their calendar too if they all read as 202403 or 20240301 do."""
     for smallest, form in ((190000, "%Y%m"), (19000000, "%Y%m%d")):
-        if len(numbers) and ((smallest < numbers) & (numbers < 1.2 * smallest) & (numbers % 1 == 0)).all():
+        if len(numbers) and smallest < numbers.min() <= numbers.max() < 1.2 * smallest and not (numbers % 1).any():
             dates = pd.to_datetime(numbers.astype(np.int64).astype(str), format=form, errors="coerce")
             if not dates.hasnans:
                 return _calendar(dates, dates)
@@ -149,8 +151,8 @@ def _dates(texts: pd.Series) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
 
 def _parsed(texts: pd.Series) -> pd.DatetimeIndex:
     dates = np.full(len(texts), np.datetime64("NaT", "us"))
-    # Left to itself, pandas would read a month of 13 as a day, and supply a missing year.
-    readable = texts.str.contains(_NAMES_A_YEAR) & ~texts.str.match(r"\d{4}-(?:1[3-9]|[2-9]\d)")
+    # Left to itself, pandas would supply a missing year, and choose for each cell whether its day comes first.
+    readable = texts.str.contains(_NAMES_A_YEAR) & ~texts.str.contains(_GUESSED)
     for form, ending in (("ISO8601", ""), ("%G-W%V-%u", "-1"), ("mixed", "")):
         rows = np.isnat(dates) & readable.to_numpy(bool)
         with warnings.catch_warnings():
