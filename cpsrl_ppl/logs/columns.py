@@ -7,8 +7,8 @@ from typing import Any
 from .table import Names
 
 STEP_ROLES = ("state", "action", "reward", "next_state", "terminated")
-CONTEXT_ROLES = ("unit", "episode", "time", "step", "probability")
-ROLES = (*STEP_ROLES, *CONTEXT_ROLES)
+ORDER_ROLES = ("unit", "episode", "time", "step")
+ROLES = (*STEP_ROLES, *ORDER_ROLES, "probability")
 
 _REQUIRED = ("action", "reward")
 _SEVERAL = ("state", "next_state")  # may each span several columns
@@ -33,7 +33,9 @@ def matches(header: Sequence[Hashable], name: Hashable) -> list[int]:
 class Request:
     """The columns that the user named, and for every other role the column of the role's own name."""
 
-    def __init__(self, names: Names | None) -> None:
+    def __init__(self, names: Names | None, with_context: bool) -> None:
+        """Without `with_context`, roles that do not affect the steps are left out."""
+        self.with_context = with_context
         names = {} if names is None else names
         if not isinstance(names, Mapping) or names.keys() - set(ROLES):
             raise ValueError(f"columns must map some of {', '.join(ROLES)} to the log's own names, not {names!r}")
@@ -55,7 +57,7 @@ class Request:
         for role in ROLES:
             for name in self.named.get(role, [role]):
                 hits = matches(header, name)
-                if role in CONTEXT_ROLES and role not in self.named:
+                if role not in STEP_ROLES and role not in self.named:
                     hits = [i for i in hits if i not in claimed]
                 if len(hits) > 1:
                     raise ValueError(f"{where}: two columns are called {name!r}")
@@ -71,7 +73,11 @@ class Request:
             raise _missing(header, "state", "state", where)
         if "next_state" in found and len(found["next_state"]) != len(found["state"]):
             raise ValueError(f"{where}: state and next_state must have equally many columns, in the same order")
-        return found
+        if self.with_context:
+            return found
+        needed = STEP_ROLES if "next_state" in found or self.leaves_empty("next_state") else STEP_ROLES + ORDER_ROLES
+        checked = {"probability"} & self.named.keys()
+        return {role: each for role, each in found.items() if role in needed or role in checked}
 
 
 def _listed(name: Any) -> list[Hashable]:

@@ -15,7 +15,7 @@ from typing import IO, Any
 import pandas as pd
 
 from ..runtime.extras import require
-from .columns import Request, plain
+from .columns import ORDER_ROLES, Request, plain
 from .table import Source, Table
 
 _SEPARATORS = ",;\t|"
@@ -135,12 +135,15 @@ def _of_text(path: Path, request: Request, binned: Collection[Hashable], decimal
                 raise ValueError(f"{path}, line {line}: a quote is never closed") from None
 
     numeric = _numeric_columns(header, found, binned)
-    labelled = {i for each in found.values() for i in each} - numeric
-    categories: dict[int, Any] = dict.fromkeys(labelled, "category")  # the fastest way to read labels
-    as_text = categories | dict.fromkeys(numeric, object)
+    ordering = {i for role in ORDER_ROLES for i in found.get(role, [])}
+    numeric -= ordering
+    labelled = {i for each in found.values() for i in each} - numeric - ordering
+    # Categories are the fastest way to read labels that repeat, which ids and times may not.
+    dtypes: dict[int, Any] = dict.fromkeys(labelled, "category") | dict.fromkeys(ordering, object)
+    as_text = dtypes | dict.fromkeys(numeric, object)
     # Only the text shows whether 1.500 has a decimal point, if the file may be from a decimal-comma country.
     continental = separator == ";" or decimal == ","
-    frame = parse(as_text if continental else categories)
+    frame = parse(as_text if continental else dtypes)
     # Read again what pandas took its own way: true and TRUE as one label, or only some of the numbers as numbers.
     merged = [i for i in labelled - {*found.get("terminated", [])} if frame[i].cat.categories.dtype == bool]
     if merged or (not continental and any(frame[i].dtype.kind not in "biuf" for i in numeric)):
@@ -152,13 +155,12 @@ def _of_text(path: Path, request: Request, binned: Collection[Hashable], decimal
 
 
 def _numeric_columns(header: list[str], found: dict[str, list[int]], binned: Collection[Hashable]) -> set[int]:
-    """Those that are only ever read as numbers."""
     keys = set(map(plain, binned))
     numeric = {*found["reward"], *found.get("probability", [])}
     for state, after in itertools.zip_longest(found.get("state", []), found.get("next_state", [])):
         if plain(header[state]) in keys or "state" in keys:
             numeric |= {state, state if after is None else after}
-    return numeric - {i for role in ("unit", "episode", "time", "step") for i in found.get(role, [])}
+    return numeric
 
 
 def _open(path: Path, skip: int = 0) -> IO[str]:

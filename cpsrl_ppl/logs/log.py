@@ -68,18 +68,15 @@ def _read(
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     if not isinstance(bins := {} if bins is None else bins, Mapping):
         raise TypeError(f"bins must map columns to their edges or counts, as in {{'age': 5}}, not {bins!r:.200}")
-    request = Request(columns)
+    request = Request(columns, with_context)
     table = read_table(source, request, bins.keys(), decimal)
-    if not with_context and "probability" not in request.named:
-        table = replace(table, columns={role: each for role, each in table.columns.items() if role != "probability"})
     table, content = _without_empty_rows(table, Content.of(table, bins, decimal, exact))
 
     steps, panel = content.steps, Panel(table)
     context: dict[str, Any] = {}
     given, declared = "next_state" in table, request.leaves_empty("next_state")
     needs_order = not given and not declared and "state" in table and not np.all(steps.terminated)
-    if with_context or not (given or declared):
-        panel.read(request.named, needs_order, exact)
+    panel.read(request.named, needs_order, exact)
     derived = needs_order and panel.has_repeat_visits()
     bandit = not given and not derived
 

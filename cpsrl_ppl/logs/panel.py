@@ -11,7 +11,7 @@ from ..runtime.checks import first_true_index
 from ..spec.log import canonical_order
 from ..spec.steps import Steps
 from .cells import labels
-from .columns import option
+from .columns import ORDER_ROLES, option
 from .table import Table
 from .times import Times, read_times
 
@@ -31,7 +31,7 @@ class Panel:
     def read(self, named: Collection[str], needs_order: bool, exact: bool) -> None:
         """A column that cannot be read is left out with a warning, unless the user named it or the log needs it."""
         table = self.table if needs_order else replace(self.table, typed=False)  # only an order hangs on a misspelt id
-        for role in filter(self.table.__contains__, ("unit", "episode", "time", "step")):
+        for role in filter(self.table.__contains__, ORDER_ROLES):
             column = self.table[role]
             try:
                 if role in ("time", "step"):
