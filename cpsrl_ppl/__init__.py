@@ -1,11 +1,12 @@
 """Concurrent Thompson sampling for MDPs, with priors written in NumPyro."""
 
 from . import diagnostics, envs, figures, priors
+from .advice import evaluate, recommend
 from .diagnostics import calibrate
 from .experiments.conformance import check_strategy
 from .experiments.simulate import simulate
 from .inference.prior import routes
-from .logs import read_log, recommend
+from .logs import read_log
 from .planning.planner import Plan, plan
 from .planning.structure import bias_span, communicating_classes, diameter, graph, reachable
 from .ppl.zeros import allow_zero_concentrations
@@ -48,6 +49,7 @@ __all__ = [
     "diagnostics",
     "diameter",
     "envs",
+    "evaluate",
     "figures",
     "fit",
     "graph",

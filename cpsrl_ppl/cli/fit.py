@@ -1,30 +1,37 @@
-"""Fit a prior to a log of steps, and recommend a policy."""
+"""Recommend a policy from a log, or evaluate a rule of your own, and say whether it beats today's."""
 
 import argparse
+import math
 import re
+import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ..logs import Recommendation, recommend
+from ..advice import Evaluation, Recommendation, evaluate, recommend
+from ..diagnostics.decision import evidence, findings
 from ..reporting import report
 from ..storage.files import replacing
 from ..storage.netcdf import write_tree
-from . import output
+from . import output, reading
 from .sources import load_prior
 
 _POLICY, _SCHEDULE, _BEST = "policy.csv", "schedule.csv", "probability_best.csv"
 _POSTERIOR, _REPORT = "posterior.nc", "report.html"
-_PRINTED_STATES = 30
+_FILES = _POLICY, _SCHEDULE, _BEST, _POSTERIOR, _REPORT
+_PRINTED_STATES, _WIDTH = 12, 100
 _FORMULA = re.compile(r"\s*(?![+-][\d.]+\Z)[=+@-]")
+_BYTES, _BYTES_A_ROW = 2_000_000, 50  # what the posterior's file may take
+_OBSERVATIONS, _FEWEST_DRAWS = 100, 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("log", type=Path, help="a CSV or Parquet file of state, action, reward, next_state and, if any, terminated")
-    add("--prior", metavar="FILE.py[:FUNCTION]", help="(default: one that takes its scale from the log)")
+    add("log", type=Path, help="a CSV, Parquet, JSON Lines or xlsx file, with a row for each decision")
+    add("--prior", metavar="FILE.py[:FUNCTION]", help="(default: each action does what the log saw it do)")
+    add("--rule", type=Path, metavar="FILE.csv", help="evaluate this table of state and action, instead of advising")
     add(
         "--horizon",
         type=int,
@@ -32,67 +39,75 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "if no episode ends, maximise the average reward)",
     )
     add("--discount", type=float, help="maximise discounted reward instead")
-    add("--min-visits", type=int, default=1, metavar="N", help="prefer actions tried this often (default: 1)")
+    add("--min-visits", type=int, default=1, metavar="N", help="change only to actions tried this often")
+    add(
+        "--draws", type=int, metavar="N", help=f"in {_POSTERIOR} (default: as many as keep it in proportion to the log)"
+    )
     add("--seed", type=int, default=0)
-    add = parser.add_argument_group("reading the log").add_argument
-    add("--column", action="append", default=[], metavar="ROLE=NAME", help="the log's own name, as in state=obs")
-    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a reward such as 1,234 is ambiguous")
-    add("--exact-labels", action="store_true", help="accept labels that differ only in letter case or the like")
+    reading.add_arguments(parser)
     output.add_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
-    with output.folder_for(options, [_POLICY, _SCHEDULE, _BEST, _POSTERIOR, _REPORT]) as folder:
-        _fit(options, folder)
+    with output.folder_for(options, _FILES) as folder:
+        result = _answer(options)
+        print(describe(result), flush=True)
+        tables = {_POLICY: result.table}
+        if isinstance(result, Recommendation):
+            tables |= {_SCHEDULE: result.schedule, _BEST: result.probability_best}
+        for name, table in tables.items():
+            write_csv(table, folder / name)
+        written = {*tables, report(result, folder / _REPORT).name}
+        if draws := _affordable_draws(result) if options.draws is None else options.draws:
+            observations = _OBSERVATIONS if options.draws is None else 2000
+            write_tree(folder / _POSTERIOR, result.posterior.to_datatree(draws, observations=observations))
+            written.add(_POSTERIOR)
+        else:
+            print(f"{_POSTERIOR} was left out. To write it, however large, give --draws N.")
+        for name in set(_FILES) - written:  # or an overwritten folder would mix two answers
+            (folder / name).unlink(missing_ok=True)
+        print(f"Saved in {folder}")
 
 
-def _fit(options: argparse.Namespace, folder: Path) -> None:
-    if bad := [text for text in options.column if "=" not in text]:
-        raise ValueError(f"--column takes ROLE=NAME, such as state=obs, not {bad[0]!r}")
-    advice = recommend(
-        options.log,
-        load_prior(options.prior) if options.prior else None,
-        horizon=options.horizon,
-        discount=options.discount,
-        min_visits=options.min_visits,
-        seed=options.seed,
-        columns={role: name or None for role, name in (text.split("=", 1) for text in options.column)},
-        decimal=options.decimal,
-        exact_labels=options.exact_labels,
-    )
-    for name, table in {_POLICY: advice.table, _SCHEDULE: advice.schedule, _BEST: advice.probability_best}.items():
-        write_csv(table, folder / name)
-    print(describe(advice), flush=True)
-
-    write_tree(folder / _POSTERIOR, advice.posterior.to_datatree())
-    report(advice.posterior, folder / _REPORT)
-    print(f"Saved in {folder}")
+def _answer(options: argparse.Namespace) -> Evaluation:
+    prior = load_prior(options.prior) if options.prior else None
+    common = {"horizon": options.horizon, "discount": options.discount, "seed": options.seed} | reading.options(options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The doubly robust")  # the description says it
+        if options.rule is None:
+            return recommend(options.log, prior, min_visits=options.min_visits, **common)
+        rule = pd.read_csv(
+            options.rule, sep=None, engine="python", dtype=str, keep_default_na=False, encoding="utf-8-sig"
+        )
+        if not {"state", "action"} <= {name.strip().casefold() for name in rule.columns}:
+            raise ValueError(f"the first line of {options.rule} must name the columns state and action")
+        return evaluate(options.log, rule[(rule != "").any(axis=1)], prior, **common)
 
 
-def describe(advice: Recommendation) -> str:
-    table, space, (low, high) = advice.table, advice.space, advice.interval
-    shown = table.head(_PRINTED_STATES).fillna({"action": "(none)"}).reset_index()
-    lines = [
-        f"{advice.experience.visits.sum():,} steps, {space.shape[0]:,} states ({space.terminal.sum():,} terminal), "
-        f"{space.shape[1]:,} actions; {advice.posterior.route} route",
-        shown.to_string(index=False, na_rep="", float_format="{:.2f}".format),
+def _affordable_draws(result: Evaluation) -> int:
+    """Each draw is stored for the prior and the posterior, with its densities and predictions."""
+    cells = 2 * math.prod(result.problem.space.support.shape)
+    if result.problem.user_prior:
+        cells = sum(map(math.prod, result.posterior.prior.traced.shapes.values()))
+    draws = (_BYTES + _BYTES_A_ROW * len(result.problem.rows)) // (16 * cells + 32 * _OBSERVATIONS)
+    return min(draws, result.posterior.usual_draws) if draws >= _FEWEST_DRAWS else 0
+
+
+def describe(result: Evaluation) -> str:
+    paragraphs = [f"{finding.question} {finding.answer}" for finding in [*findings(result), evidence(result)]]
+    lines = [textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) + "\n" for paragraph in paragraphs]
+    table = result.table
+    if len(table) > _PRINTED_STATES:
+        table = table[table["advice"] == "change"]
+    if len(shown := table.head(_PRINTED_STATES).fillna({"action": "(none)"}).reset_index()):
+        lines.append(shown.to_string(index=False, na_rep="", float_format="{:.2f}".format))
+    if len(result.table) > len(shown):
+        lines.append(f"{_POLICY} holds all {len(result.table):,} states.")
+    lines += [
+        "\nAssumed:",
+        *(textwrap.fill(f"- {each}", _WIDTH, subsequent_indent="  ") for each in result.assumptions),
     ]
-    if len(table) > len(shown):
-        lines.append(f"... and {len(table) - len(shown):,} more states in {_POLICY}")
-    if advice.policy.ndim > 1:
-        lines.append(f"These are the first step's actions. Some change later: {_SCHEDULE} holds the whole policy.")
-    if unknown := table["action"].isna().sum():
-        lines.append(f"The log never acted in {unknown:,} of the states: what happens there rests on the prior alone.")
-    # Enough digits to tell the ends of the interval apart, however large the value.
-    digits = min(3 + int(np.log10(max(abs(low), abs(high)) / (high - low))), 15) if high > low else 6
-    value, low_text, high_text = (f"{x:.{max(digits, 4)}g}" for x in (advice.value, low, high))
-    return "\n".join(
-        [
-            *lines,
-            f"Criterion: {advice.criterion}, from the start distribution.",
-            f"Value: {value} (90% interval {low_text} to {high_text}), on the half of the log kept out of planning.",
-        ]
-    )
+    return "\n".join(lines)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

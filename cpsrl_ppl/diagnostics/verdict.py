@@ -10,7 +10,7 @@ from ..results.posterior import Posterior
 from ..results.run import Run
 from .contraction import coverage, identification
 from .model_checks import predictive_checks, sampler_health, worst_pairs
-from .results import Result, checked
+from .results import Result, checked, space_of
 from .team import learning, visits
 
 _NAMED = 4
@@ -46,7 +46,7 @@ def plus_minus(value: float, error: float, digits: int | None = None) -> str:
     return f"{value:z,.{digits}f}\u00a0±\u00a0{error:,.{digits}f}".replace("-", "−")
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -198,12 +198,12 @@ def _unknown(result: Result) -> Finding:
         source = "the prior and on other pairs" if len(table) else "the prior alone"
         sentences.append(f"{who} {verb} {unvisited:,} of the {pairs:,} state-action pairs, which rest on {source}.")
     else:
-        sentences.append(
-            f"{who} covers all {pairs:,} state-action pairs, the rarest with {counted(int(counts.min()), 'visit')}."
-        )
+        allowed = "" if space_of(result).allowed.all() else " that the prior allows"
+        rarest = counted(int(counts.min()), "visit")
+        sentences.append(f"{who} covers all {pairs:,} state-action pairs{allowed}, the rarest with {rarest}.")
     return Finding("What remains unknown?", "warning" if vague.any() else "note", " ".join(sentences))
 
 
-def listed(items: list[str]) -> str:
+def listed(items: list[str], last: str = "and") -> str:
     items = items if len(items) <= _NAMED + 1 else [*items[:_NAMED], f"{len(items) - _NAMED} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

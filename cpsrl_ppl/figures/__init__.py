@@ -9,6 +9,7 @@ from .contraction import (
     mean_rewards,
     spread_by_visits,
 )
+from .decision import gain, policy, uplift
 from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
     diversity,
@@ -31,10 +32,12 @@ __all__ = [
     "epochs",
     "estimates",
     "explored",
+    "gain",
     "identification",
     "mdp_graph",
     "mean_rewards",
     "paper_figure",
+    "policy",
     "predictive_checks",
     "regret_by_size",
     "regret_by_time",
@@ -43,5 +46,6 @@ __all__ = [
     "spread_by_visits",
     "strategy_differences",
     "team_regret",
+    "uplift",
     "visits",
 ]

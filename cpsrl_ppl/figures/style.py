@@ -23,7 +23,7 @@ WIDTH, HEIGHT = 4.8, 3.4  # inches: legible across a phone, and two to a row on 
 GREY, BLUE, RED = "#6b7280", "#0072b2", "#c2410c"
 REFERENCE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 _LEGEND_CHARACTERS = 62  # across a panel
-_PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933")
+PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933")
 
 
 def new_figure(rows: int = 1, columns: int = 1, height: float = HEIGHT) -> Figure:
@@ -98,7 +98,7 @@ def by_size(values: xr.DataArray) -> Iterator[tuple[xr.DataArray, dict[str, Any]
 
 
 def by_name(values: Any, dim: str) -> Iterator[tuple[Any, dict[str, Any]]]:
-    for name, colour in zip(values[dim].values, itertools.cycle(_PALETTE)):
+    for name, colour in zip(values[dim].values, itertools.cycle(PALETTE)):
         yield values.sel({dim: name}), {"color": colour, "label": text(name, 40)}
 
 

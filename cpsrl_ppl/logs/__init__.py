@@ -1,7 +1,5 @@
-"""Logged data: reading it, and the policy that it supports."""
+"""Reading logged data."""
 
-from .holdout import recommend
 from .log import read_log
-from .recommendation import Recommendation
 
-__all__ = ["Recommendation", "read_log", "recommend"]
+__all__ = ["read_log"]

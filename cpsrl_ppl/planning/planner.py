@@ -61,7 +61,7 @@ def plan(
         horizon = whole_number("horizon", horizon)
         rules = count * horizon if policy is None else horizon
         require_memory(8.0 * rules * space.shape[0], "this policy", "shorten the horizon")
-    given = None if policy is None else _checked_policy(policy, space, horizon)
+    given = None if policy is None else checked_policy(policy, space, horizon)
 
     rows = mdp.rows.reshape(count, *space.support.shape)
     rewards = np.where(space.allowed, mdp.mean_rewards, -np.inf).reshape(count, *space.shape)
@@ -110,7 +110,7 @@ def _solve_each(
     return lax.map(solve, (rows, rewards))
 
 
-def _checked_policy(policy: Any, space: MDPSpec, horizon: int | None) -> np.ndarray:
+def checked_policy(policy: Any, space: MDPSpec, horizon: int | None) -> np.ndarray:
     S, A = space.shape
     policy = np.asarray(policy)
     by_index = policy.dtype.kind in "iu"

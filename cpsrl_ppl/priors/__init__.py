@@ -2,7 +2,6 @@
 
 from .adaptive import AdaptivePrior
 from .conjugate import LEARNT_REWARDS, dirichlet, final_rewards, like
-from .from_log import LogPrior
 from .regimes import one_of
 
-__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "LogPrior", "dirichlet", "final_rewards", "like", "one_of"]
+__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "dirichlet", "final_rewards", "like", "one_of"]

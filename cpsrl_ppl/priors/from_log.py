@@ -1,133 +1,94 @@
-"""The prior for a log that comes without one. It takes its scale from the log, and counts as one step per pair.
+"""A conjugate prior that takes its states, actions and scales from a log.
 
-Before its own data, an action is expected to do what all actions did in its state. A state is expected to do what
-the whole log did, again with the weight of one step.
+Before its own data, an action is expected to do what all actions did in its state, with the weight of one step. It is
+not expected to reach a state that it has never reached from there or from a state that leads there.
 """
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from scipy import sparse
 
 from ..ppl.tracing import PriorFunction
-from ..priors import dirichlet
 from ..spec.log import Log
+from ..spec.mdp import MDP
 from ..spec.statistics import Moments
 from ..spec.support import Support
 
-_COMMON = 32  # this many of the most entered states stay possible from everywhere
-_REPEATS = 30  # agreeing repeats that it takes to call rewards fixed
-_ARRIVALS = 5  # entries without an exit that it takes to call a state terminal
+_SURPRISE = 1e-9  # the concentration of any other move: enough to accept it, and too little for a plan to count on it
+_DENSE_CELLS = 2**24  # above this, the other moves are only those of the state's other actions, and to terminal states
 
 
-def with_evident_endings(log: Log) -> Log:
-    """A log that marks no endings, with the states that it often enters and never leaves as terminal."""
-    if log.terminal.any():
-        return log
-    entered, left = (
-        np.bincount(column, minlength=log.shape[0]) for column in (log.steps.next_states, log.steps.states)
-    )
-    return replace(log, terminal=(entered >= _ARRIVALS) & (left == 0))
+def from_log(log: Log, initial: np.ndarray, is_open: bool = False) -> PriorFunction:
+    """An open prior allows every action and move. Otherwise it has the tried actions and the expected moves."""
+    (S, A), tried = log.shape, np.bincount(log.pairs, minlength=np.prod(log.shape)).reshape(log.shape) > 0
+    allowed = tried | ~tried.any(-1, keepdims=True) | is_open
+    pooled, expected = _moves(log)
+    moves = edges = sparse.coo_array(expected * allowed.reshape(-1, 1))
+    moves.eliminate_zeros()
+    if is_open:
+        ends = sparse.csr_array(log.terminal[None] * 1.0)[np.zeros(S, int)]
+        edges = sparse.coo_array((pooled + ends + sparse.eye_array(S)).tocsr()[np.arange(S).repeat(A)])
+    is_dense = is_open and S * A * S <= _DENSE_CELLS
+    support = Support.full(S, A) if is_dense else Support.from_edges(S, A, (*np.divmod(edges.row, A), edges.col))
+    weights, (s, a) = _SURPRISE * support.mask, np.divmod(moves.row, A)
+    weights[s, a, support.slots(s, a, moves.col)] = moves.data / moves.sum(-1)[moves.row]
+    known: dict[str, Any] = {"initial": initial, "allowed": allowed, "terminal": log.terminal}
+    known |= {"state_names": log.state_names, "action_names": log.action_names}
+    return functools.partial(log_prior, weights, support, _reward_scales(log), known)
 
 
-def start_distribution(log: Log) -> np.ndarray:
-    """Where episodes start: wherever a step does not follow from the one above it.
+def log_prior(weights: np.ndarray, support: Support, scales: dict[str, Any], known: dict[str, Any]) -> MDP:
+    rows, pairs = numpyro.sample("transitions", dist.Dirichlet(weights)), support.shape[:2]
+    if "successes" in scales:
+        rate = numpyro.sample("mean_reward", dist.Beta(scales["successes"], scales["failures"]).expand(pairs))
+        return MDP(rows, dist.Bernoulli(rate), support=support, **known)
+    spread = numpyro.sample("reward_precision", dist.Gamma(scales["shape"], scales["shape"]).expand(pairs)) ** -0.5
+    mean = numpyro.sample("mean_reward", dist.Normal(scales["mean"], scales["scale"] * spread).expand(pairs))
+    return MDP(rows, dist.Normal(mean, scales["noise"] * spread), support=support, **known)
 
-    If the rows are out of order, the excess of each state's exits over its entries counts the same thing.
+
+def plausible_spread(rewards: np.ndarray) -> float:
+    """Of mean rewards: as wide as single ones, but no wider than the way from their mean to the nearer extreme.
+
+    So click rates around 0.005 differ by about 0.005, and not by a click's standard deviation of 0.07.
     """
-    S = log.shape[0]
-    breaks = np.append(True, log.steps.states[1:] != log.steps.next_states[:-1])
-    starts = np.bincount(log.steps.states[breaks], minlength=S)
-    going_on = ~log.terminal[log.steps.next_states[:-1]]
-    if log.terminal.any() and 2 * breaks[1:][going_on].sum() > going_on.sum():
-        starts = (np.bincount(log.steps.states, minlength=S) - np.bincount(log.steps.next_states, minlength=S)).clip(0)
-    return starts / starts.sum() if starts.any() else np.full(S, 1 / S)
+    mean = rewards.mean()
+    return max(min(rewards.std(), mean - rewards.min(), rewards.max() - mean), 0.0)
 
 
-class LogPrior(NamedTuple):
-    """What the whole log shows of the MDP's structure. Beliefs come only from the part that is being fitted."""
-
-    log: Log
-    initial: np.ndarray  # [S]
-    common: np.ndarray  # states
-    support: Support  # of one action, since all the actions of a state share it
-    fixed_rewards: np.ndarray | None  # [S, A, K], where the log shows no noise
-
-    @classmethod
-    def of(cls, log: Log) -> "LogPrior":
-        S = log.shape[0]
-        common = np.argsort(-np.bincount(log.steps.next_states, minlength=S), kind="stable")[:_COMMON]
-        seen = np.unique(log.steps.states * np.int64(S) + log.steps.next_states)
-        source, target = np.divmod(np.append(seen, np.arange(S)[:, None] * S + common), S)
-        support = Support.from_edges(S, 1, (source, np.zeros_like(source), target))
-        return cls(log, start_distribution(log), common, support, _fixed_rewards(log, support))
-
-    def for_part(self, part: Log, choices: np.ndarray | None = None) -> PriorFunction:
-        """The prior for these steps. With `choices[S, m]`, its action i in state s is `choices[s, i]`."""
-        (S, A), mask = self.log.shape, self.support.mask
-        tried = np.bincount(self.log.pairs, minlength=S * A).reshape(S, A) > 0
-        allowed = tried | (~tried.any(-1, keepdims=True) & (np.arange(A) == 0))  # one stands in for the unknown
-        columns = np.broadcast_to(np.arange(A), (S, A)) if choices is None else choices
-        pick = np.arange(S)[:, None], columns
-        shape = (*columns.shape, mask.shape[-1])
-        return dirichlet(
-            S,
-            columns.shape[1],
-            self._pooled_rows(part),
-            "normal-gamma" if self.fixed_rewards is None else self.fixed_rewards[pick],
-            **_reward_beliefs(part if len(part) else self.log),
-            support=Support(np.broadcast_to(self.support.successors, shape), mask & allowed[pick][..., None]),
-            initial=self.initial,
-            allowed=allowed[pick],
-            terminal=self.log.terminal,
-            state_names=self.log.state_names,
-            action_names=self.log.action_names if choices is None else None,
-        )
-
-    def _pooled_rows(self, part: Log) -> np.ndarray:
-        """Each state's next states `[S, 1, K]`, whatever the action."""
-        S, _, K = self.support.shape
-        anywhere = np.zeros(S)
-        anywhere[self.common] = np.bincount(part.steps.next_states, minlength=S)[self.common] + 1
-        own = np.bincount(part.steps.states * np.int64(K) + _slots(part, self.support), minlength=S * K).reshape(
-            S, 1, K
-        )
-        rows = own + self.support.mask * anywhere[self.support.successors] / anywhere.sum()
-        return rows / rows.sum(-1, keepdims=True)
+def _moves(log: Log) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Counts of each state's next states `[S, S]`; and `[S * A, S]`, those that each action is expected to reach."""
+    (S, A), steps, ones = log.shape, log.steps, np.ones(len(log))
+    pooled = sparse.csr_array((ones, (steps.states, steps.next_states)), (S, S))
+    by_action = sparse.csr_array((ones, (steps.states, steps.actions * np.int64(S) + steps.next_states)), (S, A * S))
+    nearby = (pooled.T + sparse.eye_array(S)).tocsr()
+    reached = sparse.csr_array((nearby @ by_action).reshape(S * A, S) > 0)
+    never_left = sparse.diags_array(1.0 * (pooled.sum(-1) == 0))
+    pooled = sparse.csr_array(pooled + never_left @ (nearby @ pooled + sparse.eye_array(S)))
+    everything = pooled[np.arange(S).repeat(A)]
+    expected = everything * reached
+    return pooled, sparse.csr_array(expected + everything * (expected.sum(-1) == 0)[:, None])
 
 
-def _slots(log: Log, support: Support) -> np.ndarray:
-    S = log.shape[0]
-    edges, rows = np.unique(log.steps.states * np.int64(S) + log.steps.next_states, return_inverse=True)
-    return support.slots(edges // S, np.zeros_like(edges), edges % S)[rows]
-
-
-def _reward_beliefs(log: Log) -> dict[str, Any]:
-    """The reward prior: centred on each state's mean, as wide as all rewards, with the noise seen within pairs."""
-    seen, overall = Moments.of(log.pairs, log.steps.rewards, log.shape), log.steps.rewards.mean()
-    spread = log.steps.rewards.std() if np.ptp(log.steps.rewards) else abs(overall) or 1.0
-    noise = np.sqrt((seen.sum_sq_dev.sum() + spread**2) / (len(log) - np.count_nonzero(seen.count) + 1))
+def _reward_scales(log: Log) -> dict[str, Any]:
+    """Each pair's mean is centred on its state's. The rarer the rewards that make up the noise, the more of the noise's
+    size is shared, so that a pair that has paid nothing so far is not taken to be certain."""
+    rewards = log.steps.rewards
+    seen, overall = Moments.of(log.pairs, rewards, log.shape), rewards.mean()
+    spread = rewards.std() if np.ptp(rewards) else abs(overall) or 1.0
+    variance = (seen.sum_sq_dev.sum() + spread**2) / (len(log) - np.count_nonzero(seen.count) + 1)
+    between = (seen.count * (seen.mean - overall) ** 2).sum() - variance * np.count_nonzero(seen.count)
+    scale = max(plausible_spread(rewards), np.sqrt(max(between, 0) / len(log))) if np.ptp(rewards) else spread
+    if np.isin(rewards, (0, 1)).all():
+        rate = (rewards.sum() + 0.5) / (len(log) + 1)
+        weight = max(rate * (1 - rate) / min(scale, np.sqrt(rate)) ** 2, 2)
+        by_state = ((seen.count * seen.mean).sum(-1) + weight * rate) / (seen.count.sum(-1) + weight)
+        return {"successes": weight * by_state[:, None], "failures": weight * (1 - by_state[:, None])}
     by_state = ((seen.count * seen.mean).sum(-1) + overall) / (seen.count.sum(-1) + 1)
-    return {"reward_mean": by_state[:, None], "reward_scale": np.asarray(spread), "noise": noise}
-
-
-def _fixed_rewards(log: Log, support: Support) -> np.ndarray | None:
-    """Rewards on transitions, if the next state, or else the whole transition, always decided them.
-
-    Learning such rewards apart from the transitions would lose the tie between them, and misjudge the uncertainty.
-    """
-    (S, A), K = log.shape, support.shape[-1]
-    if (
-        by_target := _table(log.steps.next_states, log.steps.rewards, np.full(S, log.steps.rewards.mean()))
-    ) is not None:
-        return np.broadcast_to(by_target[support.successors], (S, A, K))
-    usual = np.repeat(Moments.of(log.pairs, log.steps.rewards, log.shape).mean, K)
-    by_edge = _table(log.pairs * K + _slots(log, support), log.steps.rewards, usual)
-    return None if by_edge is None else by_edge.reshape(S, A, K)
-
-
-def _table(keys: np.ndarray, rewards: np.ndarray, table: np.ndarray) -> np.ndarray | None:
-    """The table with each key's reward written in, if a key always gave the same one and most keys came again."""
-    table[keys] = rewards
-    repeats = len(keys) - np.count_nonzero(np.bincount(keys))
-    return table if repeats >= max(_REPEATS, len(keys) / 2) and (table[keys] == rewards).all() else None
+    kurtosis = np.mean(((rewards - seen.mean.ravel()[log.pairs]) ** 2 / variance) ** 2)
+    scales = {"mean": by_state[:, None], "scale": scale, "noise": np.sqrt(variance), "shape": max(kurtosis, 3) / 2}
+    return {name: np.asarray(value) for name, value in scales.items()}

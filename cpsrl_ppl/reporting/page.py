@@ -6,19 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..advice import Evaluation
 from ..diagnostics.results import Result, checked
 from ..figures.style import Figure, svg
+from ..results.posterior import Posterior
+from ..results.run import Run
 from ..runtime.version import versions
 from ..storage.files import replacing
 from .content import chapter
+from .decision import decision_chapter
 
 
-def report(result: Result | Sequence[Result], path: str | os.PathLike[str]) -> Path:
-    """Write the report of a run, a fitted posterior or a list of them, and give its path."""
+def report(result: Result | Evaluation | Sequence[Result | Evaluation], path: str | os.PathLike[str]) -> Path:
+    """Write the report of a run, a posterior, a recommendation, an evaluation or a list of them, and give its path."""
     import jinja2
     import matplotlib.style
 
-    results: list[Any] = [checked(each) for each in (result if isinstance(result, list | tuple) else [result])]
+    results: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+    results = [checked(each, Run, Posterior, Evaluation) for each in results]
     if not results:
         raise ValueError("there is nothing to report: the list is empty")
     if Path(path).is_dir():
@@ -32,10 +37,13 @@ def report(result: Result | Sequence[Result], path: str | os.PathLike[str]) -> P
     )
     environment.filters["image"] = _image
     with matplotlib.style.context("default"):
-        chapters = [chapter(each) for each in results]
+        chapters = [decision_chapter(each) if isinstance(each, Evaluation) else chapter(each) for each in results]
         if len({each.title for each in chapters}) < len(chapters):
             chapters = [each._replace(title=f"{each.title} {i}") for i, each in enumerate(chapters, 1)]
-        page = environment.get_template("page.html").render(chapters=chapters, versions=versions())
+        is_decision = len(results) == 1 and isinstance(results[0], Evaluation)
+        page = environment.get_template("page.html").render(
+            chapters=chapters, is_decision=is_decision, versions=versions()
+        )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
     return Path(path)

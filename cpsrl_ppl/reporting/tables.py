@@ -36,7 +36,7 @@ def exponents(run: Run) -> Table:
         [name, plus_minus(by_n, n_error, 2), plus_minus(by_time, time_error, 2)]
         for name, by_n, n_error, by_time, time_error in diagnostics.exponents(run).itertuples()
     ]
-    return Table(["spread of", "against n", "against time"], _shortened(rows))
+    return Table(["spread of", "against n", "against time"], shortened(rows))
 
 
 def estimates(posterior: Posterior) -> Table:
@@ -44,7 +44,7 @@ def estimates(posterior: Posterior) -> Table:
     rows = [
         [name, number(middle), f"{number(low)} to {number(high)}"] for name, low, middle, high in values.itertuples()
     ]
-    return Table(["parameter", "median", "90% interval"], _shortened(rows))
+    return Table(["parameter", "median", "90% interval"], shortened(rows))
 
 
 def worst_pairs(result: Result) -> Table:
@@ -61,7 +61,7 @@ def worst_pairs(result: Result) -> Table:
 
 
 def routes(result: Result) -> Table:
-    return Table(["site", "route", "reason"], _shortened([list(row) for row in result.routes.itertuples()]), 3)
+    return Table(["site", "route", "reason"], shortened([list(row) for row in result.routes.itertuples()]), 3)
 
 
 def settings(result: Result) -> dict[str, str]:
@@ -79,5 +79,5 @@ def settings(result: Result) -> dict[str, str]:
     return {name: str(value) for name, value in shown.items()}
 
 
-def _shortened(rows: list[list[str]]) -> list[list[str]]:
+def shortened(rows: list[list[str]]) -> list[list[str]]:
     return rows if len(rows) <= _MOST_ROWS else [*rows[: _MOST_ROWS - 1], [f"and {len(rows) - _MOST_ROWS + 1:,} more"]]

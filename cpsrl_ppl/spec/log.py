@@ -9,7 +9,6 @@ import numpy as np
 
 from ..runtime.limits import require_memory
 from ..runtime.parallel import at_once
-from ..runtime.streams import Stream
 from .endings import mark_terminal
 from .experience import Experience
 from .labels import END, Lookup
@@ -117,14 +116,6 @@ class Log(Context):
     @cached_property
     def _lookups(self) -> tuple[Lookup, Lookup]:
         return Lookup(self.state_names), Lookup(self.action_names)
-
-    def halves(self, seed: int) -> tuple[Self, Self]:
-        """Each pair's steps, dealt at random into two logs. The first gets the odd one."""
-        shuffled = Stream.HOLDOUT.generator(seed).permutation(len(self))
-        order = shuffled[np.argsort(self.pairs[shuffled], kind="stable")]
-        pairs = self.pairs[order]
-        second = (np.arange(len(self)) - np.searchsorted(pairs, pairs)) % 2 == 1
-        return self.part(order[~second]), self.part(order[second])
 
     def numbered(self) -> Self:
         """With whole-number labels as their own indices, unless the gaps between them would dwarf the log."""

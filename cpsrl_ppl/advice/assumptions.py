@@ -1,0 +1,51 @@
+"""What an answer rests on, in sentences for every output."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from .assessment import Assessment
+from .bayesian import Bayesian
+from .problem import Problem
+
+_NAMED = 4
+_NOTABLE = 0.01  # share of a policy's steps
+
+
+def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
+    log, space, rows = problem.log, problem.space, problem.rows
+    yield problem.starts.source
+    yield (
+        "The state holds everything that affected both the logged action and what followed. "
+        "Today's policy takes each action as often as the log did in that state."
+    )
+    if isinstance(problem.model, Bayesian):
+        yield "The estimates rest on the given prior."
+    elif not log.marks_endings and log.terminal.any():
+        ends = listed([space.states[state] for state in np.flatnonzero(log.terminal)])
+        yield f"The log marks no endings. Episodes are taken to end at {ends}, which it often entered and never left."
+    yield from _of_units(problem, assessment.design_effect)
+    share = assessment.use.sum(-1) * ~space.terminal
+    unseen = ~rows.finished.visits.any(-1) & (share > 0)
+    if share[unseen].sum() > _NOTABLE * share.sum():
+        guess = "The prior decides" if isinstance(problem.model, Bayesian) else "The states that led there stand in for"
+        yield (
+            f"The policy spends {share[unseen].sum() / share.sum():.0%} of its steps where the log stops: in "
+            f"{listed([space.states[state] for state in np.flatnonzero(unseen)])}. {guess} what happens next."
+        )
+    if not np.ptp(rows.rewards):
+        yield "Every reward in the log is the same, so the intervals cannot allow for any other."
+    yield from log.notes
+
+
+def listed(labels: Sequence[Hashable]) -> str:
+    more = f" and {len(labels) - _NAMED:,} more" if len(labels) > _NAMED else ""
+    return ", ".join(map(str, labels[:_NAMED])) + more
+
+
+def _of_units(problem: Problem, design_effect: float) -> Iterator[str]:
+    if (units := problem.rows.units) is None:
+        yield "The log names no units, so its rows are taken as independent, given the state and action."
+    else:
+        widening = f", which widens the value's by {design_effect**0.5 - 1:.0%}" if design_effect > 1.1 else ""
+        yield f"Intervals allow for differences among the log's {len(np.unique(units)):,} units{widening}."

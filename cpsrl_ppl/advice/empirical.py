@@ -1,0 +1,114 @@
+"""The default model of a log: each action does what it was seen to do.
+
+It assumes no family of rewards, so clicks, zero-inflated or heavy-tailed revenue, and rewards that go with the next
+state all fit. No transition is added to those that were seen. When choosing, each action is pulled towards today's mix
+in its state, by as much as the whole log shows that actions are alike.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.special import log_ndtr, ndtri
+
+from ..priors.from_log import plausible_spread
+from .improvement import Doubt
+from .noise import Noise, design_effect
+from .rows import Rows
+from .tabular import Criterion, Tabular, by_state, with_today
+
+_SPREADS = np.logspace(-4, 2, 49)  # of true gains, as multiples of a plausible one
+_MOOT_ODDS = 4  # the Bayes factor at which no action is taken to matter...
+_MOOT_LIKELIHOOD = 0.82  # ...unless some spread of gains fits better by this log likelihood: a one-sided test at 10%
+_MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
+_GRID = np.linspace(0, 1, 257)
+
+
+@dataclass(frozen=True, eq=False)
+class Empirical:
+    rows: Rows
+    terminal: np.ndarray
+    criterion: Criterion
+
+    @property
+    def today(self) -> np.ndarray:
+        return self.rows.shares
+
+    @cached_property
+    def mdp(self) -> Tabular:
+        """A state that was never seen to move on does as the states that led to it; an untried action, as today's."""
+        rows, whole, (S, A) = self.rows, self.rows.finished, self.rows.shape
+        seen = _normalised(sparse.csr_array((np.ones(len(whole)), (whole.pairs, whole.next_states)), (S * A, S)))
+        means = rows.total(rows.rewards) / rows.visits.clip(1)
+        moves, paid = _normalised(by_state(1.0 * rows.visits * (whole.visits > 0)) @ seen), (self.today * means).sum(-1)
+        if (is_new := ~whole.visits.any(-1) & ~self.terminal).any():
+            entering = whole.take(is_new[whole.next_states])
+            sources = _normalised(sparse.csr_array((np.ones(len(entering)), entering.steps[3::-3]), (S, S)))
+            has_source = np.diff(sources.indptr) > 0
+            moves = moves + sources @ moves + sparse.diags_array(1.0 * (is_new & ~has_source))
+            guess = np.where(has_source, sources @ paid, rows.rewards.mean())
+            paid = np.where(is_new & ~rows.visits.any(-1), guess, paid)
+        rewards = np.column_stack([np.where(rows.visits > 0, means, paid[:, None]), paid])
+        return Tabular.of(with_today(seen, moves, whole.visits > 0), rewards, self.criterion)
+
+    def doubt(self, later: np.ndarray) -> Doubt:
+        rows, today = self.rows.finished, self.rows.finished.shares
+        onward = self.criterion.gamma * later[rows.next_states]
+        noise, count = Noise.of(rows, rows.rewards + onward), rows.visits.clip(1)
+        effective = count / design_effect(rows, noise.residuals)
+        gain = noise.means - (today * noise.means).sum(-1, keepdims=True)
+        variance = _of_gain(noise.variance / effective, today)
+        trust, may_matter = np.ones(rows.shape), np.ones(rows.shape[0], bool)
+        if (compared := (rows.visits > 0) & (today < 1) & (variance > 0)).any():
+            size = _of_gain(np.ones(rows.shape), today)[compared]
+            spread = np.hypot(plausible_spread(rows.rewards), onward.std())
+            freedom = 1 - compared.any(-1).sum() / compared.sum()
+            alike, is_moot = _spread_of_gains(gain[compared] ** 2 / size, variance[compared] / size, spread, freedom)
+            z_squared = np.where(compared, gain**2, 0) / np.where(compared, variance, 1)
+            standing_out = 1 - _MOST_PULL**2 / z_squared[compared].clip(1)
+            trust[compared] = np.maximum(alike / (alike + variance[compared] / size), standing_out)
+            may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1) | (not is_moot)
+        typical = np.maximum(noise.state_variance, noise.state_variance[rows.states].mean())
+        return Doubt(trust, np.sqrt(variance), np.sqrt(typical / count), rows.visits > 0, may_matter)
+
+    def probability_best(self, later: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """The chance `[S, A]` that each action is the best first step, from Normal beliefs about their values."""
+        rows, trust = self.rows.finished, self.doubt(later).trust
+        noise = Noise.of(rows, rows.rewards + self.criterion.gamma * later[rows.next_states])
+        variance = trust * noise.variance / rows.visits.clip(1) * design_effect(rows, noise.residuals)
+        q = self.mdp.action_values(later)
+        gain, chances = trust * (q[:, :-1] - q[:, -1:]), np.zeros(rows.shape)
+        for state in np.flatnonzero(among.any(-1)):
+            chances[state, among[state]] = _chance_of_largest(gain[state, among[state]], variance[state, among[state]])
+        return chances
+
+
+def _normalised(counts: sparse.csr_array) -> sparse.csr_array:
+    counts.data /= np.repeat(counts.sum(-1), np.diff(counts.indptr))
+    return counts
+
+
+def _of_gain(variance: np.ndarray, today: np.ndarray) -> np.ndarray:
+    """The variance of each action's value less today's mix of them, from those of independent values."""
+    return (variance * (1 - 2 * today) + (today**2 * variance).sum(-1, keepdims=True)).clip(0)
+
+
+def _spread_of_gains(squares: np.ndarray, noise: np.ndarray, plausible: float, freedom: float) -> tuple[float, bool]:
+    """The posterior mean variance of the true gains, under a half-Cauchy prior; and whether they seem to be all 0."""
+    variances = (plausible / 2 * np.append(0, _SPREADS)) ** 2
+    fit = np.array([-freedom / 2 * (np.log1p(each / noise) + squares / (each + noise)).sum() for each in variances])
+    prior, likelihood = _SPREADS / (1 + _SPREADS**2), np.exp(fit - fit.max())
+    weights = prior / prior.sum() * likelihood[1:]
+    is_moot = likelihood[0] > _MOOT_ODDS * weights.sum() and fit.max() - fit[0] < _MOOT_LIKELIHOOD
+    return (weights @ variances[1:] / weights.sum() if weights.any() else variances[1]), bool(is_moot)
+
+
+def _chance_of_largest(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Each rise in the distribution function of the maximum is shared among the values that cause it."""
+    errors = np.sqrt(variances) + 1e-9 * (np.ptp(means) or 1)
+    low, high = (means - 5 * errors).max(), (means + 5 * errors).max()
+    below = log_ndtr(((low + (high - low) * _GRID)[:, None] - means) / errors)
+    rises = np.diff(below, axis=0)
+    chances = np.diff(np.exp(below.sum(-1))) @ (rises / rises.sum(-1, keepdims=True).clip(np.finfo(float).tiny))
+    return chances / chances.sum()
