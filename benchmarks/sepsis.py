@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.logs import Recommendation
 from cpsrl_ppl.runtime.extras import require
 
 HORIZON = 500
@@ -47,20 +46,6 @@ def simulate_log(mdp: cp.MDP, policy: np.ndarray, episodes: int, seed: int) -> p
     return pd.concat(steps).sort_values("episode", kind="stable", ignore_index=True)
 
 
-def true_value(mdp: cp.MDP, clinicians: np.ndarray, advice: Recommendation) -> float:
-    """Of the schedule as it is published, by plain NumPy. Clinicians act in any state that it leaves out."""
-    (S, A), rewards = clinicians.shape, mdp.mean_rewards
-    rules = np.full((HORIZON, S), A)
-    for state, step, action in advice.schedule.itertuples():
-        rules[step - 1 :, state] = action
-    rows = np.concatenate([mdp.rows, np.einsum("sa,sat->st", clinicians, mdp.rows)[:, None]], axis=1)
-    rewards = np.column_stack([rewards, (clinicians * rewards).sum(-1)])
-    values = np.zeros(S)
-    for rule in rules[::-1]:
-        values = ~mdp.terminal * (rewards[np.arange(S), rule] + rows[np.arange(S), rule] @ values)
-    return float(mdp.initial @ values)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=20)
@@ -76,7 +61,12 @@ def main() -> None:
         log, start = simulate_log(mdp, clinicians, options.episodes, seed), time.process_time()
         advice = cp.recommend(log, horizon=HORIZON, min_visits=options.min_visits)
         seconds, (low, high) = time.process_time() - start, advice.interval
-        truth = true_value(mdp, clinicians, advice)
+        policy = np.tile(clinicians, (HORIZON, 1, 1))
+        for state, step, action in (
+            advice.schedule.join(advice.table["advice"]).query("advice == 'change'").iloc[:, :2].itertuples()
+        ):
+            policy[step - 1 :, state] = np.arange(clinicians.shape[1]) == action
+        truth = cp.plan(mdp, horizon=HORIZON, policy=policy).value
         results.append((advice.value, high - low, truth, seconds, low <= truth <= high))
         print(f"log {seed}: stated {advice.value:.4f} ({low:.4f} to {high:.4f}), true {truth:.4f}", flush=True)
     table = pd.DataFrame(results, columns=["stated", "width", "true", "CPU seconds", "covered"])

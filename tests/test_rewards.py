@@ -8,12 +8,12 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from cpsrl_ppl.logs.worlds import mean_mdp
 from scipy import integrate, special, stats
 from test_strategies import view_of
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.inference.prior import compile_prior
-from cpsrl_ppl.logs.worlds import mean_mdp
 from cpsrl_ppl.runtime.arrays import with_float64
 
 LEVEL = 1e-6

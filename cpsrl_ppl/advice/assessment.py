@@ -81,7 +81,7 @@ def _from_rows(
 
     A chosen policy has two fair estimates. Taking the optimism off its plain value assumes little, but is noisy where
     the gains are faint. Its value with each gain pulled towards 0 is steady, but assumes that gains are alike. They are
-    averaged, the first weighing as much as the chosen gains were trusted.
+    averaged. The first weighs as much as the chosen gains were trusted, or up to half if it contradicts the second.
     """
     mdp, initial = problem.model.mdp, problem.space.initial
     plain, today = mdp.value(policy, initial), mdp.value(mdp.as_today, initial)
@@ -90,6 +90,8 @@ def _from_rows(
     noisiness = (use[:, :-1] * (1 - problem.rows.shares)) ** 2 / problem.rows.visits.clip(1)
     weight = np.average(trust, weights=noisiness) if noisiness.any() else 1.0
     noise, saved = optimism.noise(spreads[2].variance), (1 - weight) * spreads[2].rows
+    if (gap := (plain - optimism.amount - pulled) ** 2) > spreads[2].variance:
+        weight = max(weight, (1 - spreads[2].variance / gap) / 2)
 
     def averaged(spread: Spread, base: float, least: float) -> Estimate:
         first, second, count = plain - optimism.amount - base, pulled - base, round(weight * _DRAWS)

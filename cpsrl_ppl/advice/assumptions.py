@@ -1,9 +1,11 @@
 """What an answer rests on, in sentences for every output."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from ..spec.log import Log
 from .assessment import Assessment
 from .bayesian import Bayesian
 from .problem import Problem
@@ -33,6 +35,8 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
             f"The policy spends {share[unseen].sum() / share.sum():.0%} of its steps where the log stops: in "
             f"{listed([space.states[state] for state in np.flatnonzero(unseen)])}. {guess} what happens next."
         )
+    if log.episodes is not None and log.times is not None and not log.marks_endings and not log.terminal.any():
+        yield from _of_dropouts(log)
     if not np.ptp(rows.rewards):
         yield "Every reward in the log is the same, so the intervals cannot allow for any other."
     yield from log.notes
@@ -41,6 +45,18 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
 def listed(labels: Sequence[Hashable]) -> str:
     more = f" and {len(labels) - _NAMED:,} more" if len(labels) > _NAMED else ""
     return ", ".join(map(str, labels[:_NAMED])) + more
+
+
+def _of_dropouts(log: Log) -> Iterator[str]:
+    parts: list[Any] = [log, log.unfinished] if log.unfinished else [log]
+    episodes, times = (np.concatenate([getattr(part, name) for part in parts]) for name in ("episodes", "times"))
+    last, lengths = np.zeros(episodes.max() + 1, int), np.bincount(episodes)
+    np.maximum.at(last, episodes, times)
+    if early := np.count_nonzero((last < last.max()) & (lengths < lengths.max()) & (lengths > 0)):
+        yield (
+            f"{early:,} of the {np.count_nonzero(lengths):,} histories stop before the log does. They are taken as cut "
+            "off for no reason of their own. If they left, say so in a column named terminated."
+        )
 
 
 def _of_units(problem: Problem, design_effect: float) -> Iterator[str]:

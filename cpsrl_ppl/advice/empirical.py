@@ -44,9 +44,12 @@ class Empirical:
         moves, paid = _normalised(by_state(1.0 * rows.visits * (whole.visits > 0)) @ seen), (self.today * means).sum(-1)
         if (is_new := ~whole.visits.any(-1) & ~self.terminal).any():
             entering = whole.take(is_new[whole.next_states])
-            sources = _normalised(sparse.csr_array((np.ones(len(entering)), entering.steps[3::-3]), (S, S)))
+            sources = _normalised(
+                sparse.csr_array((np.ones(len(entering)), (entering.next_states, entering.states)), (S, S))
+            )
             has_source = np.diff(sources.indptr) > 0
-            moves = moves + sources @ moves + sparse.diags_array(1.0 * (is_new & ~has_source))
+            staying = np.where(has_source, sources @ moves.diagonal(), is_new)
+            moves = moves + sources @ (moves - sparse.diags_array(moves.diagonal())) + sparse.diags_array(staying)
             guess = np.where(has_source, sources @ paid, rows.rewards.mean())
             paid = np.where(is_new & ~rows.visits.any(-1), guess, paid)
         rewards = np.column_stack([np.where(rows.visits > 0, means, paid[:, None]), paid])
@@ -61,7 +64,8 @@ class Empirical:
         variance = _of_gain(noise.variance / effective, today)
         trust, may_matter = np.ones(rows.shape), np.ones(rows.shape[0], bool)
         if (compared := (rows.visits > 0) & (today < 1) & (variance > 0)).any():
-            size = _of_gain(np.ones(rows.shape), today)[compared]
+            # True gains are taken to be larger in states whose outcomes vary more.
+            size = _of_gain(noise.state_variance / noise.state_variance[rows.states].mean(), today)[compared]
             spread = np.hypot(plausible_spread(rows.rewards), onward.std())
             freedom = 1 - compared.any(-1).sum() / compared.sum()
             alike, is_moot = _spread_of_gains(gain[compared] ** 2 / size, variance[compared] / size, spread, freedom)

@@ -50,9 +50,9 @@ class Influence(NamedTuple):
             playing @ values[1:] / playing.sum(),
         )
 
-    def beyond(self, other: Self) -> Self:
+    def beyond(self, other: Self) -> "Influence":
         """On the difference between this policy's value and another's."""
-        return self._make(map(np.subtract, self, other))._replace(later=self.later)
+        return Influence(*map(np.subtract, self, other))._replace(later=self.later)
 
     def by_action(self, today: np.ndarray) -> np.ndarray:
         """`use` as `[S, A]`, with today's policy spelt out."""

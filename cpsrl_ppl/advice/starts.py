@@ -44,7 +44,7 @@ def starts_of(log: Log) -> Starts:
         return _of_unordered_units(rows.finished, units, log.terminal)
     surplus = _surplus(rows.finished) * ~log.terminal
     sources = np.flatnonzero(surplus > 0)
-    if len(sources) and np.isfinite(_distances(rows, sources)[rows.states]).all():
+    if len(sources) and _reachable(rows, sources)[rows.states].all():
         is_start_page = len(sources) == 1 and sources[0] not in rows.next_states
         if is_start_page or (surplus >= 0).all():
             source = (
@@ -85,12 +85,8 @@ def with_evident_endings(log: Log) -> Log:
         lengths = np.bincount(log.episodes)
         had_time = lengths[log.episodes] < lengths.max()
         had_time &= log.times is None or log.times < log.times.max()
-    else:
-        surplus = _surplus(rows.finished)
-        began = np.flatnonzero(surplus > 0)
-        mean_length = len(log) / max(surplus[began].sum(), 1)
-        all_ended = (surplus[~is_dead_end] >= 0).all()
-        had_time = all_ended | (len(began) > 0 and _distances(rows, began)[after] < mean_length)
+    else:  # near the cut-off, the log also stops after a good part of the arrivals in the state before
+        had_time = (-_surplus(rows.finished) < rows.visits.sum(-1) / 2)[log.steps.states]
     return replace(log, terminal=is_dead_end & (np.bincount(after, had_time, log.shape[0]) >= _ARRIVALS))
 
 
@@ -99,8 +95,8 @@ def _surplus(rows: Rows) -> np.ndarray:
     return rows.visits.sum(-1) - np.bincount(rows.next_states, minlength=rows.shape[0])
 
 
-def _distances(rows: Rows, sources: np.ndarray) -> np.ndarray:
-    """The fewest logged moves that lead from any of the sources to each state."""
+def _reachable(rows: Rows, sources: np.ndarray) -> np.ndarray:
+    """The states to which logged moves lead from any of the sources."""
     whole, S = rows.finished, rows.shape[0]
     moves = sparse.csr_array((np.ones(len(whole)), (whole.states, whole.next_states)), (S, S))
-    return dijkstra(moves, indices=sources, unweighted=True, min_only=True)
+    return np.isfinite(dijkstra(moves, indices=sources, unweighted=True, min_only=True))

@@ -23,7 +23,7 @@ _POSTERIOR, _REPORT = "posterior.nc", "report.html"
 _FILES = _POLICY, _SCHEDULE, _BEST, _POSTERIOR, _REPORT
 _PRINTED_STATES, _WIDTH = 12, 100
 _FORMULA = re.compile(r"\s*(?![+-][\d.]+\Z)[=+@-]")
-_BYTES, _BYTES_A_ROW = 2_000_000, 50  # what the posterior's file may take
+_BYTES, _BYTES_A_ROW = 2_000_000, 10  # what the posterior's file may take
 _OBSERVATIONS, _FEWEST_DRAWS = 100, 16
 
 

@@ -1,5 +1,6 @@
 """A few plain sentences about advice from a log, or a user's rule: what changes, the gain, and how sure that is."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -49,37 +50,59 @@ def _changes(result: Evaluation) -> Finding:
         if (shares > 0).sum(-1).max() == 1:
             return Finding(question, "note", "Nothing can be said: the log never tried a second action in any state.")
         return Finding(question, "note", "Nothing: go on as today. The log gives no good evidence for a change.")
-    rules, states = result.probabilities.reshape(-1, *result.space.shape), result.space.states
-    groups: dict[str, list[str]] = {}
+    rules, told = result.probabilities.reshape(-1, *result.space.shape), result.changes.copy()
+    groups: dict[str, list[range]] = defaultdict(list)
+    runs = _runs(result, rules[0])
     for state in changed:
-        groups.setdefault(result.in_words(rules[0, state]), []).append(str(states[state]))
+        if runs[state] not in (group := groups[result.in_words(rules[0, state])]):
+            group.append(runs[state])
+            told[runs[state]] = True
     where = " and ".join(result.problem.log.state_columns) or "the state"
     sentences = [
-        f"Choose {action}." if len(states) - result.space.terminal.sum() == 1 else
-        f"Choose {action} where {where} is {listed(names, 'or')}."
-        for action, names in list(groups.items())[:_MOST_GROUPS]
-    ]  # fmt: skip
-    if rest := sum(map(len, list(groups.values())[_MOST_GROUPS:])):
-        sentences.append(f"There are changes in {counted(rest, 'more state')}.")
-    if kept := np.count_nonzero(shares.any(-1) & ~result.changes):
-        sentences.append(
-            f"In the other {counted(kept, 'state')}, go on as today.".replace("other 1 state", "other state")
-        )
+        f"Choose “{action}” where {where} is {listed([_named(result, run) for run in group], 'or')}."
+        for action, group in list(groups.items())[:_MOST_GROUPS]
+    ]
+    if np.count_nonzero(~result.space.terminal) == 1:
+        sentences = [f"Choose “{next(iter(groups))}”."]
+    if len(groups) > _MOST_GROUPS:
+        sentences.append(f"In all, {counted(len(changed), 'state')} change.")
+    if 0 < len(kept := np.flatnonzero(shares.any(-1) & ~told)) <= _MOST_GROUPS:
+        mixes = [f"{result.space.states[state]}: {result.in_words(shares[state])}" for state in kept]
+        sentences.append(f"Go on as today in {'; in '.join(mixes)}.")
+    elif len(kept):
+        sentences.append(f"In the other {len(kept):,} states, go on as today.")
     if len(rules) > 1:
         sentences.append("Some actions differ at later steps.")
     return Finding(question, "note", " ".join(sentences))
 
 
+def _runs(result: Evaluation, rule: np.ndarray) -> list[range]:
+    """For each state, the neighbours that share its rule, if the states are bins or whole numbers; else itself."""
+    log, states = result.problem.log, result.space.states
+    is_binned = len(log.state_columns) == 1 and log.state_columns[0] in log.state_bins and states[0] in log.state_names
+    is_ordered = is_binned or all(type(each) is int for each in states[:-1])
+    rule = np.where(result.space.terminal[:, None], np.nan, rule)
+    ends = np.append(np.flatnonzero(np.diff(rule, axis=0).any(-1) | (not is_ordered)) + 1, len(rule)).tolist()
+    return [run for run in map(range, [0, *ends], ends) for _ in run]
+
+
+def _named(result: Evaluation, run: range) -> str:
+    first, last = (str(result.space.states[state]) for state in (run[0], run[-1]))
+    if first.startswith("[") and len(run) > 1:
+        return f"from {first[1:].partition(',')[0]} up to {last[:-1].partition(', ')[2]}"
+    return first if len(run) == 1 else f"{first} to {last}"
+
+
 def _gain(result: Evaluation) -> Finding:
     today = with_interval(result.logged_value, result.logged_interval)
     if result.uplift_interval == (0, 0) and not result.uplift:
-        return Finding("What is today's policy worth?", "note", f"{today}, in {result.criterion}.")
+        return Finding("What is today's policy worth?", "note", f"{today}, measured as the {result.criterion}.")
     gain, share = with_interval(result.uplift, result.uplift_interval, "+"), ""
     if result.logged_interval[0] > 0 or result.logged_interval[1] < 0:
         ratio = result.uplift / abs(result.logged_value)
         share = f", or {ratio:+.{0 if abs(ratio) >= 0.1 else 1}%}".replace("-", "−")
     answer = (
-        f"{gain}{share}, in {result.criterion}. Today's policy is worth {today}, and the new one "
+        f"{gain}{share}, measured as the {result.criterion}. Today's policy is worth {today}, and the new one "
         f"{with_interval(result.value, result.interval)}."
     )
     return Finding("What would it gain?", "note", answer)

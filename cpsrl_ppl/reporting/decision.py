@@ -13,6 +13,8 @@ from ..figures.decision import MOST_STATES
 from .content import Card, Chapter, chapter
 from .tables import Table, shortened
 
+_MOST_ROWS = 10
+
 
 def decision_chapter(result: Evaluation) -> Chapter:
     """Under a user's prior, the checks of its posterior follow."""
@@ -57,7 +59,11 @@ def _policy(result: Evaluation) -> Iterator[Card]:
         reading = (
             "Largest first. The last columns are the state's share of all steps, and the rows behind the new action."
         )
-        yield Card("The changes", reading, table=Table(["state", "today", "new", "steps", "rows"], shortened(rows), 3))
+        yield Card(
+            "The changes",
+            reading,
+            table=Table(["state", "today", "new", "steps", "rows"], shortened(rows, _MOST_ROWS), 3),
+        )
 
 
 def _by_step(result: Evaluation, rules: np.ndarray) -> str:
@@ -77,7 +83,7 @@ def _thin(result: Evaluation) -> Iterator[Card]:
     visits, space = result.problem.rows.visits, result.space
     use = result.assessment.use * ~space.terminal[:, None]
     use, behind = use / use.sum(), np.column_stack([visits, visits.sum(-1)])
-    order = np.argsort(-use / (behind + 0.5), axis=None, kind="stable")[: min(np.count_nonzero(use), 8)]
+    order = np.argsort(-use / (behind + 0.5), axis=None, kind="stable")[: min(np.count_nonzero(use), _MOST_ROWS)]
     choices = [*map(str, space.actions), "as today"]
     rows = [
         [str(space.states[s]), choices[a], percent(use[s, a]), f"{behind[s, a]:,}"]

@@ -79,5 +79,5 @@ def settings(result: Result) -> dict[str, str]:
     return {name: str(value) for name, value in shown.items()}
 
 
-def shortened(rows: list[list[str]]) -> list[list[str]]:
-    return rows if len(rows) <= _MOST_ROWS else [*rows[: _MOST_ROWS - 1], [f"and {len(rows) - _MOST_ROWS + 1:,} more"]]
+def shortened(rows: list[list[str]], most: int = _MOST_ROWS) -> list[list[str]]:
+    return rows if len(rows) <= most else [*rows[: most - 1], [f"and {len(rows) - most + 1:,} more"]]
