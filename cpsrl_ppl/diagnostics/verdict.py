@@ -113,6 +113,9 @@ def _scaling(run: Run, strategy: str, sizes: list[int]) -> Finding:
         if later and np.isfinite(later[0][0]):
             answer += f", or {plus_minus(later[0][0], later[0][1], 2)} without the first episode"
         answer += "; the paper's bound has −0.5."
+        answer += " A log flattens that, as far as it outweighs the team's own steps." * (
+            "logged_steps" in run.settings
+        )
     return Finding(question, "good" if slope + 2 * error < 0 else "note", answer)
 
 
@@ -142,7 +145,7 @@ def _trust(result: Result) -> Finding:
         shown = missed or [name for name in (ROWS, REWARDS) if name in covered.index] or covered.index[:1]
         shares = listed([f"{covered.loc[name, 'coverage']:.0%} of the time for the {name}" for name in shown])
         answer += f" {'But its' if missed and sound else 'Its'} 90% intervals held the truth {shares}."
-        if missed and result.settings["env"] != "drawn from the prior":
+        if missed and not result.settings["env"].startswith("drawn from the "):
             answer += " Intervals need only be right on average over the prior, and this MDP is not typical of it."
         if sound and not missed and covered.loc[shown, "coverage"].min() < _LOW_COVERAGE:
             return Finding(question, "note", f"It takes more replications to tell. {answer}")
@@ -193,6 +196,8 @@ def _unknown(result: Result) -> Finding:
     elif len(table):
         sentences.append(f"Every parameter has narrowed, to at most {table['ratio'].max():.0%} of its prior spread.")
     who = "The experience" if isinstance(result, Posterior) else "The largest team"
+    if isinstance(result, Run) and result.settings.get("logged_steps"):
+        who += ", with its log,"
     if unvisited:
         verb = "has nothing on" if isinstance(result, Posterior) else "never tried"
         source = "the prior and on other pairs" if len(table) else "the prior alone"

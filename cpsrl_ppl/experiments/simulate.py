@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tqdm import tqdm
 
 from ..inference.prior import compile_prior
+from ..logs import read_log
+from ..logs.table import Source
 from ..ppl.tracing import PriorFunction
 from ..results.run import Run
 from ..runners.cluster import distributed
@@ -17,6 +20,7 @@ from ..runners.sweep.journal import Journal, as_begun
 from ..runners.sweep.study import Study, Task, checkpoint_steps, total_steps
 from ..runtime.arrays import with_float64
 from ..runtime.checks import whole_number
+from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..storage.files import reserved
 from ..team.protocols import TeamProtocol, checked_protocol
@@ -32,6 +36,7 @@ def simulate(
     episodes: int | None = None,
     steps: int | None = None,
     env: MDP | None = None,
+    experience: Experience | Source | None = None,
     strategy: str | Strategy | Sequence[str | Strategy] = "thompson",
     replications: int = 1,
     seed: int = 0,
@@ -49,6 +54,8 @@ def simulate(
         agents: the team size. A list adds the dimension `agents`.
         episodes, steps: how long each agent plays; give one.
         env: the true MDP. By default each replication draws one from the prior, the same for every team.
+        experience: what every team knows at the start: a `cp.Experience`, or a file or DataFrame for `cp.read_log`.
+            Without `env`, true MDPs then come from the posterior given it.
         strategy: a name or a `cp.Strategy`. A list adds the dimension `strategy`.
         replications: independent repeats.
         seed: the same seed gives the same run.
@@ -69,10 +76,13 @@ def simulate(
     steps = total_steps(protocol, episodes, steps)
     replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
     stops = checkpoint_steps(protocol, steps, checkpoints)
+    if isinstance(experience, str | os.PathLike | pd.DataFrame):
+        experience = read_log(experience)
 
     compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
     with reserved(folder) if folder else contextlib.nullcontext():
-        study = Study.of(as_begun(compiled, folder), protocol, env, chosen, sizes, steps, replications, seed, stops)
+        compiled = as_begun(compiled, folder)
+        study = Study.of(compiled, protocol, env, chosen, sizes, steps, replications, seed, stops, experience)
         with Journal(study, folder) as journal:
             _play(study, journal, progress, cluster)
     swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]

@@ -42,6 +42,8 @@ def chapter(result: Result) -> Chapter:
             f"Teams of n = {', '.join(map(str, sorted(settings['agents'])))} learn an MDP of {size}. Each agent plays "
             f"{counted(settings['steps'], 'step')}, in {counted(settings['replications'], 'replication')}."
         )
+        if logged := settings.get("logged_steps"):
+            about += f" Each team starts from a log of {counted(logged, 'step')}, which its data below include."
         if len(names := list(settings["strategies"])) > 1:
             about += f" The strategy is {names[0]} where no other is named."
         sections = {"The team": _team(result), "The posterior": _contraction(result)}
@@ -60,7 +62,7 @@ def _team(run: Run) -> Iterator[Card]:
     yield Card("Regret over time", reading, figures.regret_by_time(run))
     if len(sizes) > 1:
         reading = "Lower is better, and the dashed line is the paper's 1/√n."
-        floor = " The first episode is played from the prior whatever n is, so it sets a floor (dotted)."
+        floor = " The first episode is played on the same knowledge whatever n is, so it sets a floor (dotted)."
         yield Card("Regret against team size", reading + floor * episodic, figures.regret_by_size(run))
     reading = (
         f"The theorems bound the team's regret by {'H' if episodic else 'D'}·√(SA·nT) for a Dirichlet prior, and by √S "
@@ -95,9 +97,10 @@ def _contraction(run: Run) -> Iterator[Card]:
             f"For the largest team. {marks} A flat line is not being learnt, and rows widen as new pairs are tried."
         )
         yield Card("Contraction with time", reading, figures.contraction_by_time(run))
+    earlier = "the prior and the log" if "logged_steps" in run.settings else "the prior"
     reading = (
         f"Spread falls as n, or time, to this power, from {counted(data.sizes['replication'], 'replication')}. Theory "
-        "gives −0.5 once the data outweigh the prior."
+        f"gives −0.5 once the data outweigh {earlier}."
     )
     if not data.attrs["whole"]:
         reading += " This MDP is large, so its optimal value was not measured, and its pairs may be a sample."

@@ -80,7 +80,8 @@ class Run:
             "steps": study.steps,
             "states": space.shape[0],
             "actions": space.shape[1],
-            "env": "fixed" if study.env else "drawn from the prior",
+            "env": "fixed" if study.env else f"drawn from the {'posterior' if study.start else 'prior'}",
+            **({"logged_steps": study.start.steps} if study.start else {}),
             "strategies": {name: repr(strategy) for name, strategy in study.strategies.items()},
             "agents": study.agents,
             "replications": study.replications,
@@ -161,7 +162,10 @@ class Run:
         replication: int | None = None,
         strategy: str | None = None,
     ) -> Experience:
-        """What a team had seen at a checkpoint: by default the largest team of the first strategy, at the last."""
+        """What a team had seen at a checkpoint, with any log that it started from.
+
+        By default that is the largest team of the first strategy, at the last checkpoint.
+        """
         if not (self.snapshots and self.space):
             raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
         kept = {name: self.snapshots[name].values.tolist() for name in ("strategy", "agents", "replication", "step")}

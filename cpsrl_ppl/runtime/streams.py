@@ -37,6 +37,7 @@ class Stream(enum.IntEnum):
     REWARD_PROBES = 18
     TRACE = 19  # the seed given to `to_datatree`, or a run's replication
     EVIDENCE = 20
+    WARM_START = 31
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""

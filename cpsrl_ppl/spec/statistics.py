@@ -91,7 +91,7 @@ class RawRewards:
         pairs, values, next_states = jax.tree.map(
             lambda column, new: column.at[place].set(new.astype(column.dtype), mode="drop"),
             (self.pairs, self.values, self.next_states),
-            (pairs, values, next_states),
+            (pairs, values, None if self.next_states is None else next_states),
         )
         return type(self)(pairs, values, self.size + counted.sum(), next_states)
 

@@ -33,6 +33,7 @@ class TeamConfig:
     protocol: TeamProtocol = static()
     signed: Signed = static()
     width: int = static()  # how many agents plan at once
+    given_visits: Array | None = None  # [S, A]: those of a log that the team starts from, which end no epoch
 
     @classmethod
     def of(
@@ -66,8 +67,10 @@ class TeamConfig:
 
     def visit_limits(self, visits: Array) -> Array | None:
         """The visits `[S, A]` that end the epoch: by the strategy's `growth` if set, else by the schedule."""
-        growth = self.strategy.growth
-        return self.protocol.replanning.visit_limits(visits) if growth is None else grown(visits, growth)
+        growth, given = self.strategy.growth, 0 if self.given_visits is None else self.given_visits
+        own = visits - given
+        limits = self.protocol.replanning.visit_limits(own) if growth is None else grown(own, growth)
+        return None if limits is None else limits + given
 
     def no_policies(self, count: int) -> np.ndarray:
         S, A = self.model.space.shape

@@ -15,6 +15,7 @@ from ...runtime.streams import Stream
 from ...sampling import sampler_for
 from ...sampling.base import Health
 from ...sampling.mixing import r_hat_of_sites
+from ...spec.statistics import Statistics
 from ...team.batches import LEAST_SHARE, plan_cost, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
@@ -49,15 +50,14 @@ class Simulation:
     ) -> Self:
         if not env.solved:
             raise ConvergenceError(f"the true MDP was not finite or {UNCONVERGED}")
-        nothing = config.model.no_statistics(sweep.max_agents * int(times[-1]))
         capacity = _capacity(config, sweep.max_agents)
         planners = config.width if config.strategy.shared else capacity
         memories = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), sweep.memory)
         state = State(
-            statistics=nothing,
+            statistics=sweep.statistics,
             clock=Clock.start(config),
             plans=Plans(config.no_policies(planners), memories, np.False_),
-            earlier=None if memories is None else nothing,
+            earlier=None if memories is None else sweep.statistics,
             states=np.zeros(capacity, np.int64),
             totals=RegretTotals(*np.zeros(4)),
             records=np.zeros((MOST_RECORDS, 4)),
@@ -68,7 +68,7 @@ class Simulation:
         # if sharing the largest team's plans among cores saves more than all of those together.
         work = replace(config, agents=sweep.max_agents).planners * plan_cost(config)
         on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and memories is None
-        return cls(config, env, seed, replication, times, state, on_threads)
+        return cls(config, env, seed, replication, times, state, on_threads, sweep.sampler_state)
 
     @property
     def time(self) -> int:
@@ -140,6 +140,8 @@ class Sweep(NamedTuple):
     runs: int
     max_agents: int
     memory: Any  # the shapes of what one agent remembers
+    statistics: Statistics  # at the start, with room for the raw rewards of the longest run
+    sampler_state: Any  # at the start
 
 
 def _capacity(config: TeamConfig, agents: int) -> int:

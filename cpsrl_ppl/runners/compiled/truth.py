@@ -1,11 +1,10 @@
-"""Where the true MDP of a simulation comes from: a draw from the prior, or a user's own."""
+"""Where the true MDP of a simulation comes from: a draw from the prior or the posterior, or a user's own."""
 
 import functools
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
@@ -21,34 +20,38 @@ from ...spec.endings import after_ending
 from ...spec.mdp import MDP
 from ...spec.mdp_spec import MDPSpec
 from ...spec.rewards import relaid
+from ...spec.statistics import Statistics
 from ...spec.steps import Steps, validate
 from ...team.protocols import TeamProtocol
 from .environment import pay
+from .warm_start import WarmStart
 
 _REWARD_PROBES = 2**12
 
 
 class Drawn(NamedTuple):
-    """A true MDP from the prior, and the position behind it."""
+    """A true MDP that was drawn, and the position behind it."""
 
     mdp: MDP
     position: np.ndarray
 
 
-def draw_from(prior: CompiledPrior, seed: int, replication: int) -> Drawn:
-    model, position = prior.model, np.zeros(0)
-    if model.latents:
-        rng = Stream.TRUE_MDP.generator(seed, replication)
+def draw_from(prior: CompiledPrior, seed: int, replication: int, start: WarmStart | None = None) -> Drawn:
+    """From the prior, or from the posterior given the log of a warm `start`."""
+    model, position, rng = prior.model, np.zeros(0), Stream.TRUE_MDP.generator(seed, replication)
+    seen, sampler = start.statistics if start else model.no_statistics(), sampler_for(model)
+    if model.latents and start:
+        position = rng.choice(sampler.update(model, start.sampler_state, seen, 1, rng).positions)
+    elif model.latents:
         position = model.latents.draw(rng, 1)[0]
         if model.latents.has_factor:
-            sampler, nothing = sampler_for(model), model.no_statistics()
-            position = sampler.update(model, sampler.init(model, nothing, rng), nothing, 1, rng).positions[0]
-    return Drawn(to_host(_draw(model, Stream.TRUE_MDP.key(seed, replication), position)), position)
+            position = sampler.update(model, sampler.init(model, seen, rng), seen, 1, rng).positions[0]
+    return Drawn(to_host(_draw(model, seen, Stream.TRUE_MDP.key(seed, replication), position)), position)
 
 
 @jax.jit
-def _draw(model: Model, key: Array, position: Array) -> MDP:
-    return model.given(jax.tree.map(jnp.asarray, model.no_statistics())).draw(key, position)[0]
+def _draw(model: Model, seen: Statistics, key: Array, position: Array) -> MDP:
+    return model.given(seen).draw(key, position)[0]
 
 
 def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> MDP:

@@ -12,7 +12,7 @@ from typing import Self
 
 from ...inference.prior import CompiledPrior
 from ...storage.archive import Archive, nested, under
-from ..compiled.truth import draw_from
+from ...storage.records import pack_statistics
 from ..identity import (
     as_saved,
     describe_protocol,
@@ -112,6 +112,7 @@ class Journal:
             **{name: getattr(study, name) for name in ("agents", "steps", "replications", "seed", "checkpoints")},
         }
         prints = {"prior": fingerprint(study.prior), "env": mdp_fingerprint(study.env) if study.env else {}}
+        prints["experience"] = pack_statistics(study.start.statistics) if study.start else {}
         strategies = list(study.strategies.values())
         if not _has_work(folder):
             settings |= {"strategy": list(map(describe_strategy, strategies)), "exact": study.prior.forms}
@@ -140,10 +141,8 @@ class Journal:
         study = self.study
         for i, labels in enumerate(saved.settings["tasks"]):
             task, records = self._task(*labels), unpack_totals(saved.arrays["records"][i])
-            inspected = task.replication < study.inspected and not study.env
-            drawn = draw_from(study.prior, study.seed, task.replication) if inspected else None
-            capacity = max(study.agents) * study.steps
-            history = unpack_history(under(saved.arrays, f"history/{i}"), study.prior.model, capacity)
+            drawn = study.drawn(task.replication) if task.replication < study.inspected else None
+            history = unpack_history(under(saved.arrays, f"history/{i}"), study.prior.model, study.most_steps)
             self.outcomes[task] = Outcome(records, *history, drawn)
 
     def _task(self, label: str, agents: int, replication: int) -> Task:

@@ -17,6 +17,7 @@ from ...runtime.limits import cores, require_memory
 from ...runtime.streams import Stream
 from ...sampling.base import Health
 from ...spec.domain import ANY_REWARD
+from ...spec.experience import Experience
 from ...spec.mdp import MDP
 from ...spec.statistics import Statistics
 from ...team.config import TeamConfig
@@ -27,6 +28,7 @@ from ..compiled.environment import SimulatedEnv
 from ..compiled.loop import RegretTotals, State
 from ..compiled.simulation import MOST_RECORDS, Simulation, Sweep
 from ..compiled.truth import Drawn, draw_from, to_prior_layout
+from ..compiled.warm_start import WarmStart
 
 MOST_STEPS = 2**32 - 1  # a step's key is derived from 32 bits
 _CHECKPOINTS = 5
@@ -50,7 +52,7 @@ class Outcome(NamedTuple):
     records: RegretTotals
     health: list[tuple[int, Health]]
     snapshots: list[Snapshot]
-    drawn: Drawn | None  # the true MDP, if it came from the prior and there are snapshots
+    drawn: Drawn | None  # the true MDP, if it was drawn and there are snapshots
 
 
 class Failure(NamedTuple):
@@ -86,6 +88,7 @@ class Study:
     seed: int
     checkpoints: list[int]  # the steps at which the first `inspected` replications take snapshots
     inspected: int
+    start: WarmStart | None = None
 
     @classmethod
     def of(
@@ -99,12 +102,15 @@ class Study:
         replications: int,
         seed: int,
         checkpoints: list[int],
+        experience: Experience | None = None,
     ) -> Self:
-        """From a user's strategies and MDP. It is refused if it would not fit in memory."""
+        """From a user's strategies, MDP and log. It is refused if it would not fit in memory."""
         prepared = {each.label: each.prepared(prior) for each in strategies}
         truth = None if env is None else to_prior_layout(prior, env, protocol)
-        inspected = _inspected_count(prior, len(checkpoints) * len(agents) * len(prepared), max(agents) * steps)
-        study = cls(prior, protocol, truth, prepared, agents, steps, replications, seed, checkpoints, inspected)
+        start = None if experience is None else WarmStart.of(prior, experience, protocol, seed)
+        study = cls(prior, protocol, truth, prepared, agents, steps, replications, seed, checkpoints, 0, start)
+        snapshots = len(checkpoints) * len(agents) * len(prepared)
+        study = replace(study, inspected=_inspected_count(prior, snapshots, study.most_steps))
         study._check_memory()
         return study
 
@@ -125,6 +131,11 @@ class Study:
         return len(self.strategies) * len(self.agents) * self.replications
 
     @property
+    def most_steps(self) -> int:
+        """That any team learns from, with those of its log."""
+        return max(self.agents) * self.steps + (self.start.steps if self.start else 0)
+
+    @property
     def tasks(self) -> list[Task]:
         """Largest teams first, so that the cores finish together."""
         sizes = sorted(self.agents, reverse=True)
@@ -132,11 +143,15 @@ class Study:
 
     @with_float64
     def begin(self, task: Task) -> tuple[Simulation, Drawn | None]:
-        drawn = None if self.env else draw_from(self.prior, self.seed, task.replication)
+        drawn = self.drawn(task.replication)
         env, (config, sweep) = self._solve(drawn.mdp) if drawn else self._fixed_env, self._teams[task.strategy]
         model, key = self.prior.model_within(self.truth(drawn)), Stream.PLANS.key(self.seed, task.replication)
         config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), key=key))
         return Simulation.start(config, env, self.seed, task.replication, self.times, sweep), drawn
+
+    def drawn(self, replication: int) -> Drawn | None:
+        """The true MDP of a replication, unless `env` is that."""
+        return None if self.env else draw_from(self.prior, self.seed, replication, self.start)
 
     def truth(self, drawn: Drawn | None) -> MDP:
         """The true MDP of a task."""
@@ -176,7 +191,7 @@ class Study:
         memories = jax.tree.leaves([sweep.memory for _, sweep in self._teams.values()])
         per_agent: float = self.protocol.stages * S * np.min_scalar_type(A).itemsize + 16 * model.dimension + 8
         per_agent += sum(x.size * x.dtype.itemsize for x in memories) / len(self.strategies)
-        raw_rewards = 150.0 * self.steps if model.keeps_raw_rewards else 0
+        raw_rewards = 150.0 * self.most_steps / max_agents if model.keeps_raw_rewards else 0
         one_run = max_agents * (2.5 * per_agent + raw_rewards) + 120.0 * cells + 16.0 * self.protocol.stages * S * A
         require_memory(
             one_run * min(self.runs, cores())
@@ -189,11 +204,13 @@ class Study:
     def _teams(self) -> dict[str, tuple[TeamConfig, Sweep]]:
         """For each strategy, what its tasks have in common."""
         teams, max_agents, key = {}, max(self.agents), Stream.PLANS.key(self.seed, 0)
+        model = self.prior.model
+        seen, sampler_state = self.start or (model.no_statistics(), None)
+        seen = model.trimmed(seen, self.most_steps)
         for label, strategy in self.strategies.items():
-            config = with_signature(
-                TeamConfig.of(self.prior.model, max_agents, key, self.protocol, strategy, max_agents)
-            )
-            teams[label] = config, Sweep(self.runs, max_agents, memory_shapes(config))
+            config = with_signature(TeamConfig.of(model, max_agents, key, self.protocol, strategy, max_agents))
+            config = replace(config, given_visits=seen.visits if self.start else None)
+            teams[label] = config, Sweep(self.runs, max_agents, memory_shapes(config), seen, sampler_state)
         return teams
 
     def _solve(self, mdp: MDP) -> SimulatedEnv:
