@@ -265,3 +265,13 @@ def test_the_planner_on_icu_sepsis():
     mdp, clinicians = runpy.run_path(str(BENCHMARKS / "sepsis.py"))["load"]()
     assert cp.plan(mdp, horizon=500).value == pytest.approx(0.87514170, abs=1e-8)
     assert cp.plan(mdp, horizon=500, policy=clinicians).value == pytest.approx(0.78184489, abs=1e-8)
+
+
+def test_skewed_rewards_that_no_action_affects_are_mostly_left_alone():
+    """About three in ten change. More than 22 of 40 has a chance under 1e-3."""
+    rng = np.random.default_rng(0)
+    rewards = (rng.random((40, 3000)) < 0.05) * rng.lognormal(3, 1, (40, 3000))
+    advice = [cp.recommend(pd.DataFrame({"action": np.arange(3000) % 3, "reward": each})) for each in rewards]
+    assert sum(each.changes.any() for each in advice) <= 22
+    assert min(each.uplift for each in advice) == 0
+    assert not cp.recommend(pd.DataFrame({"action": np.arange(400) % 2, "reward": np.arange(400) == 0})).changes.any()

@@ -155,3 +155,55 @@ def test_a_cut_off_is_not_an_ending_but_leaving_is(dropped):
 def test_the_last_rows_of_a_panel_count_for_rewards_and_starts():
     log = pd.DataFrame({"unit": [1, 1, 2], "time": [0, 1, 1], "state": "s", "action": 0, "reward": [0.0, 3, 6]})
     assert cp.evaluate(log, horizon=2).value == pytest.approx(6)
+
+
+def customers(rng, months, units=5000):
+    """Each month pays 1, and a fifth then leave."""
+    stay = rng.geometric(0.2, units)
+    unit, time = np.nonzero(np.arange(months) < stay[:, None])
+    columns = {"unit": unit, "time": time, "state": "in", "action": 0, "reward": 1.0}
+    return pd.DataFrame(columns | {"terminated": time == stay[unit] - 1})
+
+
+@pytest.mark.parametrize("months", [2, 3, 12])
+def test_a_panels_last_period_does_not_inflate_its_endings(months):
+    log = customers(np.random.default_rng(0), months)
+    rate, counts = log["terminated"].mean(), cp.read_log(log).counts[0, 0]
+    assert counts[1] / counts.sum() == pytest.approx(rate, abs=1e-3)
+    assert cp.evaluate(log, horizon=12).value == pytest.approx((1 - (1 - rate) ** 12) / rate, rel=2e-3)
+
+
+@pytest.mark.parametrize("penalty", [0.0, -3.0])
+def test_a_last_row_that_shows_the_leaving_is_an_ending_and_its_reward_counts(penalty):
+    log = customers(np.random.default_rng(0), 12)
+    gone = log[log["terminated"]].assign(state="gone", action=1, reward=penalty, time=lambda rows: rows["time"] + 1)
+    result = cp.evaluate(pd.concat([log, gone]).query("time < 12").drop(columns="terminated"), horizon=100)
+    assert result.value == pytest.approx(5 + penalty, abs=0.35)  # 5 standard errors
+    assert any("taken to end at gone" in sentence for sentence in result.assumptions)
+
+
+def test_average_reward_is_not_used_where_it_would_ignore_most_of_the_log():
+    mdp, _ = ladder(np.random.default_rng(0), churn=0.2)
+    pay, today = lambda _, s, a, __: mdp.rewards[s, a], np.full((7, 2), 0.5)
+    result = cp.evaluate(known["panel"](np.random.default_rng(0), mdp.transitions, pay, today, 2000, 12))
+    assert result.horizon == 12
+    assert result.value == pytest.approx(cp.plan(mdp, horizon=12, policy=today).value, abs=1)  # 5 standard errors
+
+
+def test_segments_that_never_mix_have_the_average_reward_of_their_bandits():
+    rng, rows = np.random.default_rng(0), np.eye(3)[[[0, 0], [1, 1], [2, 2]]]
+    rows[0] = [0, 0.5, 0.5]
+    means = np.array([[0, 0], [1, 1.5], [5, 5]])
+    log = known["panel"](rng, rows, lambda _, s, a, __: rng.normal(means[s, a]), np.full((3, 2), 0.5), 500, 13)
+    for part in (log, log[log["time"] > 0]):
+        advice = cp.recommend(part)
+        assert advice.criterion == "average reward per step"
+        assert advice.table.loc[1, ["action", "advice"]].tolist() == [1, "change"]
+        assert abs(advice.value - 3.25) < 1.5 * np.ptp(advice.interval) < 1  # 5 standard errors
+    assert abs(advice.uplift - 0.125) < 1.5 * np.ptp(advice.uplift_interval) < 0.2
+
+
+def test_a_bandit_log_takes_a_prior_of_one_state():
+    log = pd.DataFrame({"action": np.repeat([0, 1], 100), "reward": np.r_[np.arange(100) < 20, np.arange(100) < 60]})
+    result = cp.evaluate(log, {0: 1}, cp.priors.dirichlet(1, 2, rewards="bernoulli"))
+    assert result.value == pytest.approx(61 / 102, abs=0.005)  # 4.5 errors of the mean of 2,000 draws

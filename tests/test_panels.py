@@ -70,6 +70,8 @@ def test_shuffled_rows_give_back_their_histories(units, dropped, derive, seed):
     full = written(units)
     log = read_steps(full.drop(columns=dropped + ["next_state"] * derive).sample(frac=1, random_state=seed)).sorted()
     full["number"], cut = (full.step == 0).cumsum() - 1, (full.next_state == "cut") & derive
+    if derive:  # some endings are set apart as well, to match the rows that were cut off
+        cut |= full.terminated & full.number.isin(log.unfinished.episodes)
     kept = full[~cut]
     assert [log.state_names[s] for s in log.steps.next_states] == kept.next_state.fillna(END).tolist()
     for part, record, rows in [(log, log.steps, kept)] + [(log.unfinished, log.unfinished, full[cut])] * derive:

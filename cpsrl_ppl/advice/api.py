@@ -83,7 +83,7 @@ def evaluate(
     problem = _problem(log, prior, horizon, discount, initial, seed, columns, decimal, exact_labels, bins)
     policy = as_policy(rule, problem)
     assessment = assess(problem, policy, Optimism())
-    untried = np.argwhere((assessment.use[:, :-1] > 0) & (problem.rows.finished.visits == 0))
+    untried = np.argwhere((assessment.use[:, :-1] > 0) & (problem.rows.finished.visits == 0) & problem.space.playable)
     if prior is None and len(untried):
         warnings.warn(
             f"the log never tried {problem.space.describe(*untried[0])}"

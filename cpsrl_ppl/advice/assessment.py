@@ -90,11 +90,13 @@ def _from_rows(
     noisiness = (use[:, :-1] * (1 - problem.rows.shares)) ** 2 / problem.rows.visits.clip(1)
     weight = np.average(trust, weights=noisiness) if noisiness.any() else 1.0
     noise, saved = optimism.noise(spreads[2].variance), (1 - weight) * spreads[2].rows
-    if (gap := (plain - optimism.amount - pulled) ** 2) > spreads[2].variance:
+    # A gain that was chosen with caution may be all luck, but is not expected to be a loss.
+    corrected = plain - min(optimism.amount, max(plain - today, 0))
+    if (gap := (corrected - pulled) ** 2) > spreads[2].variance:
         weight = max(weight, (1 - spreads[2].variance / gap) / 2)
 
     def averaged(spread: Spread, base: float, least: float) -> Estimate:
-        first, second, count = plain - optimism.amount - base, pulled - base, round(weight * _DRAWS)
+        first, second, count = corrected - base, pulled - base, round(weight * _DRAWS)
         steady = spread.errors(_DRAWS - count, -min(saved, max(spread.variance - least, 0)))
         draws = np.append(first + spread.errors(count, noise), second + steady)
         return Estimate(weight * first + (1 - weight) * second, np.sort(draws))
@@ -122,6 +124,8 @@ def _bounds(problem: Problem) -> tuple[float, float]:
         extreme if np.count_nonzero(rewards == extreme) > len(rewards) ** 0.5 else other
         for extreme, other in ((rewards.min(), -np.inf), (rewards.max(), np.inf))
     )
+    if np.isin(rewards, (0, 1)).all():
+        low, high = 0, 1
     if problem.space.terminal.any():
         return min(low * length, 0), max(high * length, 0)
     return low * length, high * length

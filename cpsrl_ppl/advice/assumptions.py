@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..spec.labels import END
 from ..spec.log import Log
 from .assessment import Assessment
 from .bayesian import Bayesian
@@ -24,7 +25,13 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
     if isinstance(problem.model, Bayesian):
         yield "The estimates rest on the given prior."
     elif not log.marks_endings and log.terminal.any():
-        ends = listed([space.states[state] for state in np.flatnonzero(log.terminal)])
+        is_named = log.state_names[-1] != END
+        last = (
+            np.flatnonzero(log.terminal)
+            if is_named
+            else np.unique(rows.states[rows.next_states == len(space.states) - 1])
+        )
+        ends = listed([space.states[state] for state in last])
         yield f"The log marks no endings. Episodes are taken to end at {ends}, which it often entered and never left."
     yield from _of_units(problem, assessment.design_effect)
     share = assessment.use.sum(-1) * ~space.terminal

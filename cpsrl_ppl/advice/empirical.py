@@ -7,10 +7,11 @@ in its state, by as much as the whole log shows that actions are alike.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_ndtr, ndtri
+from scipy.special import chdtrc, log_ndtr, ndtri
 
 from ..priors.from_log import plausible_spread
 from .improvement import Doubt
@@ -19,8 +20,9 @@ from .rows import Rows
 from .tabular import Criterion, Tabular, by_state, with_today
 
 _SPREADS = np.logspace(-4, 2, 49)  # of true gains, as multiples of a plausible one
-_MOOT_ODDS = 4  # the Bayes factor at which no action is taken to matter...
-_MOOT_LIKELIHOOD = 0.82  # ...unless some spread of gains fits better by this log likelihood: a one-sided test at 10%
+_FAINT = 0.82  # gains are faint if they raise the log likelihood by less than this: a one-sided test at 10%
+_MOOT_ODDS, _MOOT_P_VALUE = 4, 0.3  # past either of these, faint gains are taken to be none
+_TELLING, _FEWEST = 40, 5  # rows: of each pair, for the test of ranks; in all, for any change
 _MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
 _GRID = np.linspace(0, 1, 257)
 
@@ -57,29 +59,31 @@ class Empirical:
 
     def doubt(self, later: np.ndarray) -> Doubt:
         rows, today = self.rows.finished, self.rows.finished.shares
-        onward = self.criterion.gamma * later[rows.next_states]
-        noise, count = Noise.of(rows, rows.rewards + onward), rows.visits.clip(1)
-        effective = count / design_effect(rows, noise.residuals)
+        noise, count = Noise.of(rows, self.criterion.gamma * later), rows.visits.clip(1)
+        inflation = design_effect(rows, noise.residuals)
         gain = noise.means - (today * noise.means).sum(-1, keepdims=True)
-        variance = _of_gain(noise.variance / effective, today)
+        variance = _of_gain(inflation * noise.variance / count, today)
         trust, may_matter = np.ones(rows.shape), np.ones(rows.shape[0], bool)
         if (compared := (rows.visits > 0) & (today < 1) & (variance > 0)).any():
             # True gains are taken to be larger in states whose outcomes vary more.
-            size = _of_gain(noise.state_variance / noise.state_variance[rows.states].mean(), today)[compared]
-            spread = np.hypot(plausible_spread(rows.rewards), onward.std())
+            plausible = (plausible_spread(rows.rewards) ** 2 + noise.later_variance) / noise.log_variance
+            size = _of_gain(plausible * noise.state_variance, today)[compared]
             freedom = 1 - compared.any(-1).sum() / compared.sum()
-            alike, is_moot = _spread_of_gains(gain[compared] ** 2 / size, variance[compared] / size, spread, freedom)
+            gains = _spread_of_gains(gain[compared] ** 2 / size, variance[compared] / size, freedom)
             z_squared = np.where(compared, gain**2, 0) / np.where(compared, variance, 1)
             standing_out = 1 - _MOST_PULL**2 / z_squared[compared].clip(1)
-            trust[compared] = np.maximum(alike / (alike + variance[compared] / size), standing_out)
-            may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1) | (not is_moot)
-        typical = np.maximum(noise.state_variance, noise.state_variance[rows.states].mean())
+            trust[compared] = np.maximum(gains.variance / (gains.variance + variance[compared] / size), standing_out)
+            if gains.log_likelihood_ratio < _FAINT and (
+                gains.odds_of_none > _MOOT_ODDS or _look_alike(rows, inflation)
+            ):
+                may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1)
+        typical = np.maximum(noise.state_variance, noise.log_variance)
         return Doubt(trust, np.sqrt(variance), np.sqrt(typical / count), rows.visits > 0, may_matter)
 
     def probability_best(self, later: np.ndarray, among: np.ndarray) -> np.ndarray:
         """The chance `[S, A]` that each action is the best first step, from Normal beliefs about their values."""
         rows, trust = self.rows.finished, self.doubt(later).trust
-        noise = Noise.of(rows, rows.rewards + self.criterion.gamma * later[rows.next_states])
+        noise = Noise.of(rows, self.criterion.gamma * later)
         variance = trust * noise.variance / rows.visits.clip(1) * design_effect(rows, noise.residuals)
         q = self.mdp.action_values(later)
         gain, chances = trust * (q[:, :-1] - q[:, -1:]), np.zeros(rows.shape)
@@ -98,14 +102,38 @@ def _of_gain(variance: np.ndarray, today: np.ndarray) -> np.ndarray:
     return (variance * (1 - 2 * today) + (today**2 * variance).sum(-1, keepdims=True)).clip(0)
 
 
-def _spread_of_gains(squares: np.ndarray, noise: np.ndarray, plausible: float, freedom: float) -> tuple[float, bool]:
-    """The posterior mean variance of the true gains, under a half-Cauchy prior; and whether they seem to be all 0."""
-    variances = (plausible / 2 * np.append(0, _SPREADS)) ** 2
+class _Gains(NamedTuple):
+    """What a log says about the spread of the true gains."""
+
+    variance: float  # the one that pulls a typical gain by its posterior mean, as a multiple of a plausible one
+    odds_of_none: float  # the Bayes factor for no gains at all
+    log_likelihood_ratio: float  # of the best spread against none
+
+
+def _spread_of_gains(squares: np.ndarray, noise: np.ndarray, freedom: float) -> _Gains:
+    """Under a half-Cauchy prior. `freedom` is the share of the gains that are free, as a state's average to 0."""
+    variances = (np.append(0, _SPREADS) / 2) ** 2
     fit = np.array([-freedom / 2 * (np.log1p(each / noise) + squares / (each + noise)).sum() for each in variances])
-    prior, likelihood = _SPREADS / (1 + _SPREADS**2), np.exp(fit - fit.max())
-    weights = prior / prior.sum() * likelihood[1:]
-    is_moot = likelihood[0] > _MOOT_ODDS * weights.sum() and fit.max() - fit[0] < _MOOT_LIKELIHOOD
-    return (weights @ variances[1:] / weights.sum() if weights.any() else variances[1]), bool(is_moot)
+    prior, best = _SPREADS / (1 + _SPREADS**2), fit[1:].max()
+    weights = prior / prior.sum() * np.exp(fit[1:] - best)
+    typical, odds = np.median(noise), np.exp(min(fit[0] - best, 50)) / weights.sum()
+    believed, doubted = (weights @ (part / (variances[1:] + typical)) for part in (variances[1:], typical))
+    return _Gains(typical * believed / doubted, odds, best - fit[0])
+
+
+def _look_alike(rows: Rows, inflation: float) -> bool:
+    """Whether the actions' rewards do, by Kruskal and Wallis's test. Ranks see what a few huge rewards would hide."""
+    _, which, counts = np.unique(rows.rewards, return_inverse=True, return_counts=True)
+    telling = len(rows) - counts.max()  # rows with another reward than the commonest
+    if telling < _TELLING * np.count_nonzero(rows.visits):  # too few for the test to see a difference
+        return telling < _FEWEST
+    ranks, size = (counts.cumsum() - counts / 2)[which], rows.visits.sum(-1)
+    ranks -= (rows.total(ranks).sum(-1) / size.clip(1))[rows.states]
+    total, between = rows.total(ranks**2).sum(-1), (rows.total(ranks) ** 2 / rows.visits.clip(1)).sum(-1)
+    varies = total > 0
+    degrees = (np.count_nonzero(rows.visits[varies], axis=-1) - 1).sum()
+    statistic = (size[varies] - 1) @ (between[varies] / total[varies]) / inflation
+    return not degrees or chdtrc(degrees, statistic) > _MOOT_P_VALUE
 
 
 def _chance_of_largest(means: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 
 from .rows import Rows
 
+_VAST = 1e8  # times the variance of the rewards
+
 
 class Noise(NamedTuple):
     """Each pair's variance borrows from its state's, and that from the whole log's.
@@ -18,26 +20,50 @@ class Noise(NamedTuple):
     residuals: np.ndarray  # of the rows
     variance: np.ndarray  # [S, A]
     state_variance: np.ndarray  # [S, 1]
+    log_variance: np.ndarray  # [S, 1]: that of all states of its kind
+    later_variance: np.ndarray  # [S, 1]: the same for the value of the next state, whatever the action
     own_share: np.ndarray  # [S, A]: the weight in `variance` of each of the pair's own squared residuals
     borrowed: np.ndarray  # [S, A]: the part of `variance` that comes from the state
     skewness: float
     kurtosis: float
 
     @classmethod
-    def of(cls, rows: Rows, outcomes: np.ndarray) -> Self:
-        outcomes = outcomes - outcomes[0]  # so that equal outcomes leave no rounding
+    def of(cls, rows: Rows, onward: np.ndarray) -> Self:
+        """An outcome is a row's reward plus `onward[S]` at its next state."""
+        rewards, later = rows.rewards - rows.rewards[0], _within_states(rows, onward[rows.next_states])
+        outcomes = rewards + later
         means = rows.total(outcomes) / rows.visits.clip(1)
         residuals = outcomes - means.ravel()[rows.pairs]
         squares, freedom = rows.total(residuals**2), (rows.visits - 1).clip(0)
-        standard = residuals / (np.sqrt(squares.sum() / len(rows)) or 1)
+        # Under average reward, a step that decides which long run follows varies on a scale of its own.
+        later_squares = rows.total(later**2).sum(-1)
+        kind = 1 * (later_squares > _VAST * rewards.var() * rows.visits.sum(-1))
+
+        def over_kind(by_state: np.ndarray) -> np.ndarray:
+            return np.bincount(kind, by_state)[kind, None]
+
+        counts = over_kind(rows.visits.sum(-1)).clip(1)
+        spread = np.sqrt(over_kind(squares.sum(-1)) / counts)[rows.states, 0]
+        standard = residuals / np.where(spread > 0, spread, 1)
         cubes = standard * standard * standard
         weight = max(cubes @ standard / len(rows), 3)
-        overall = (squares.sum() + outcomes.var()) / (freedom.sum() + 1)
+        later_variance = over_kind(later_squares) / counts
+        overall = (over_kind(squares.sum(-1)) + rewards.var() + later_variance) / (over_kind(freedom.sum(-1)) + 1)
         by_state = (squares.sum(-1, keepdims=True) + weight * overall) / (freedom.sum(-1, keepdims=True) + weight)
         own_share = 1 / (freedom + weight)
         borrowed = own_share * weight * by_state
         variance = own_share * squares + borrowed
-        return cls(means, residuals, variance, by_state, own_share, borrowed, cubes.mean(), weight)
+        return cls(
+            means, residuals, variance, by_state, overall, later_variance, own_share, borrowed, cubes.mean(), weight
+        )
+
+
+def _within_states(rows: Rows, values: np.ndarray) -> np.ndarray:
+    """Less their mean in each state. Equal values leave exact zeros, however large they are."""
+    least = np.full(rows.shape[0], np.inf)
+    np.minimum.at(least, rows.states, values)
+    values = values - least[rows.states]
+    return values - (rows.total(values).sum(-1) / rows.visits.sum(-1).clip(1))[rows.states]
 
 
 def design_effect(rows: Rows, residuals: np.ndarray) -> float:

@@ -1,7 +1,5 @@
 """The question that is put to a log: in which MDP, from which starts and by which criterion."""
 
-import math
-import numbers
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,20 +7,17 @@ import numpy as np
 
 from ..inference.prior import CompiledPrior, compile_prior
 from ..ppl.tracing import PriorFunction
-from ..runtime.checks import whole_number
-from ..runtime.limits import require_memory
 from ..spec.endings import UNNAMED
 from ..spec.experience import Experience
 from ..spec.labels import END, places, start_distribution
 from ..spec.log import Log
 from ..spec.mdp_spec import MDPSpec
 from .bayesian import Bayesian
+from .criterion import criterion_for, horizon_if_passing
 from .empirical import Empirical
 from .rows import Rows
 from .starts import Starts, starts_of, with_evident_endings
 from .tabular import Criterion
-
-_EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +34,13 @@ class Problem:
     def of(
         cls, log: Log, prior: PriorFunction | None, horizon: int | None, discount: float | None, initial: Any, seed: int
     ) -> Self:
-        log = log.sorted() if prior else with_evident_endings(log.sorted())
+        compiled = None if prior is None else compile_prior(prior)
+        log = log.sorted() if compiled else with_evident_endings(log.sorted())
+        is_bandit = log.state_names[-1] == END and (log.steps.next_states == log.shape[0] - 1).all()
+        if is_bandit and compiled and not compiled.space.terminal.any():
+            log, horizon, discount = _without_endings(log), 1, None
         rows, experience, starts = Rows.of(log), log.experience(), starts_of(log)
-        space, compiled = experience.space, None if prior is None else compile_prior(prior)
+        space = experience.space
         if compiled:
             rows, space, starts = _under_prior(compiled, log, rows, experience, starts)
             experience = compiled.accept(experience)
@@ -50,7 +49,10 @@ class Problem:
         if initial is not None:
             starts = Starts.given(start_distribution(initial, space.states), "Play starts in the given initial states.")
         space = replace(space, initial=starts.distribution(space.shape[0]))
-        criterion = _criterion(horizon, discount, rows.finished, space.terminal)
+        criterion = criterion_for(horizon, discount, rows.finished, space.terminal)
+        if criterion == (None, None) and not compiled:
+            episodes = np.append(log.episodes, log.unfinished.episodes) if log.unfinished else log.episodes
+            criterion = Criterion(horizon_if_passing(rows.finished, episodes), None)
         model = (
             Bayesian.of(rows, space, criterion, compiled, seed)
             if compiled
@@ -95,16 +97,7 @@ def _under_prior(
     return moved, replace(space, terminal=terminal), starts
 
 
-def _criterion(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:
-    if horizon is not None and discount is not None:
-        raise ValueError("give a horizon or a discount, not both")
-    if discount is not None:
-        if not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
-            raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
-        return Criterion(None, float(discount))
-    if horizon is None and (episodes := np.count_nonzero(terminal[rows.next_states])):
-        horizon = 1 if episodes == len(rows) else min(math.ceil(_EPISODE_LENGTHS * len(rows) / episodes), _LONGEST)
-    if horizon is not None:
-        horizon = whole_number("horizon", horizon)
-        require_memory(64.0 * horizon * len(terminal), "this horizon", "shorten it, or give a discount")
-    return Criterion(horizon, None)
+def _without_endings(log: Log) -> Log:
+    """A bandit log for a prior with no terminal state: each step stays where it is."""
+    steps = log.steps._replace(next_states=log.steps.states)
+    return replace(log, steps=steps, state_names=log.state_names[:-1], terminal=log.terminal[:-1])

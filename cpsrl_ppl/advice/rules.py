@@ -83,6 +83,8 @@ def _entries(rule: Any) -> list[_Entry]:
 def _shares(state: Hashable, actions: Any, find: Lookup, problem: Problem) -> np.ndarray:
     """`[A + 1]`, from an action, a mapping from actions to probabilities, or nothing, which means as today."""
     A = problem.space.shape[1]
+    if not isinstance(actions, Hashable | Mapping | pd.Series):
+        raise TypeError(f"in state {state!r}, give an action or a mapping from actions to probabilities, not {actions}")
     given = dict(actions) if isinstance(actions, Mapping | pd.Series) else {actions: 1}
     shares: dict[int, float] = defaultdict(float)
     for action, share in given.items():

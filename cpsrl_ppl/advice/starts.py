@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
+from ..spec.labels import END
 from ..spec.log import Log
+from ..spec.steps import Steps
 from .rows import Rows
 
 _ARRIVALS = 5  # entries without an exit that it takes to call a state terminal
@@ -77,7 +79,7 @@ def with_evident_endings(log: Log) -> Log:
 
     Arrivals do not count if the log's own end could explain why nothing follows them.
     """
-    rows = Rows.of(log)
+    rows = Rows.of(log).finished
     after, is_dead_end = log.steps.next_states, ~rows.visits.any(-1)
     if log.marks_endings or not is_dead_end.any():
         return log
@@ -86,8 +88,21 @@ def with_evident_endings(log: Log) -> Log:
         had_time = lengths[log.episodes] < lengths.max()
         had_time &= log.times is None or log.times < log.times.max()
     else:  # near the cut-off, the log also stops after a good part of the arrivals in the state before
-        had_time = (-_surplus(rows.finished) < rows.visits.sum(-1) / 2)[log.steps.states]
-    return replace(log, terminal=is_dead_end & (np.bincount(after, had_time, log.shape[0]) >= _ARRIVALS))
+        had_time = (-_surplus(rows) < rows.visits.sum(-1) / 2)[log.steps.states]
+    terminal, last = is_dead_end & (np.bincount(after, had_time, log.shape[0]) >= _ARRIVALS), log.unfinished
+    if not last or not last.rewards[final := terminal[last.states]].any():
+        return replace(log, terminal=terminal)
+    # A panel's rows in those states pay something, so play ends only after them.
+    ending, terminal[last.states] = last.part(final), False
+    more = ending.states, ending.actions, ending.rewards, np.full(len(ending), len(terminal))
+    return replace(
+        log,
+        steps=Steps(*map(np.append, log.steps[:4], more)),
+        state_names=(*log.state_names, END),
+        terminal=np.append(terminal, True),
+        unfinished=last.part(~final) or None,
+        **{name: np.append(column, getattr(ending, name)) for name, column in log.context().items()},
+    )
 
 
 def _surplus(rows: Rows) -> np.ndarray:

@@ -29,7 +29,7 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, influence: Influence, mdp: Tabular, rows: Rows, starts: Starts) -> Self:
         whole, scores = rows.finished, centred_scores(influence, rows)
-        noise = Noise.of(whole, whole.rewards + mdp.criterion.gamma * influence.later[whole.next_states])
+        noise = Noise.of(whole, mdp.criterion.gamma * influence.later)
         use, count, squares = influence.by_action(rows.shares) * (rows.visits > 0), rows.visits.clip(1), scores**2
         borrowing = (count * noise.own_share * rows.total(squares) + use**2 * noise.borrowed / count).sum()
         by_rows = max(borrowing, squares.sum())

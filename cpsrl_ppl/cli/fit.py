@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..advice import Evaluation, Recommendation, evaluate, recommend
-from ..diagnostics.decision import evidence, findings
+from ..diagnostics.decision import by_importance, evidence, findings
 from ..reporting import report
 from ..storage.files import replacing
 from ..storage.netcdf import write_tree
@@ -98,7 +98,7 @@ def describe(result: Evaluation) -> str:
     lines = [textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) + "\n" for paragraph in paragraphs]
     table = result.table
     if len(table) > _PRINTED_STATES:
-        table = table[table["advice"] == "change"]
+        table = table.iloc[(~result.space.terminal).cumsum()[by_importance(result)] - 1]
     if len(shown := table.head(_PRINTED_STATES).fillna({"action": "(none)"}).reset_index()):
         lines.append(shown.to_string(index=False, na_rep="", float_format="{:.2f}".format))
     if len(result.table) > len(shown):

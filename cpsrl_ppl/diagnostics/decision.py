@@ -71,6 +71,8 @@ def _changes(result: Evaluation) -> Finding:
         sentences.append(f"Go on as today in {'; in '.join(mixes)}.")
     elif len(kept):
         sentences.append(f"In the other {len(kept):,} states, go on as today.")
+    if is_advice and (result.probability_better < _LIKELY or (result.doubly_robust and result.doubly_robust.disagrees)):
+        sentences.insert(0, "Nothing yet, except as a trial. The most promising one is this.")
     if len(rules) > 1:
         sentences.append("Some actions differ at later steps.")
     return Finding(question, "note", " ".join(sentences))

@@ -10,7 +10,7 @@ from ..runtime.checks import first_true_index
 from ..spec.endings import UNNAMED
 from ..spec.experience import Experience
 from ..spec.labels import start_distribution
-from ..spec.log import Log, Unfinished
+from ..spec.log import Log, Unfinished, canonical_order
 from ..spec.steps import Steps
 from .bins import Bins
 from .columns import STEP_ROLES, Request, option, plain
@@ -193,8 +193,28 @@ def _derived(table: Table, panel: Panel, steps: Steps) -> tuple[Steps, np.ndarra
             "They have no next state, and were not taken as endings."
         )
     next_states = np.where(last, UNNAMED, steps.states[followers])
-    ends = ends | (~last & (ends & idle)[followers])  # the ending may be marked on the row that shows the final state
-    return steps._replace(next_states=next_states, terminated=ends), last & ~ends, context
+    marked_later = ~last & (ends & idle)[followers]  # on the row that shows the final state
+    cut_off = last & ~ends
+    cut_off |= _surplus_endings(steps, ends & ~idle, cut_off & ~idle, ~last & ~ends, context)
+    return steps._replace(next_states=next_states, terminated=ends | marked_later), cut_off, context
+
+
+def _surplus_endings(
+    steps: Steps, ended: np.ndarray, cut_off: np.ndarray, followed: np.ndarray, context: dict[str, Any]
+) -> np.ndarray:
+    """The endings to set apart, so that each pair's whole steps end as often as all its rows do.
+
+    In a unit's last period, a row is a whole step only if it ends. So where a pair loses a share of its other rows to
+    the cut-off, it must lose the same share of its endings, spread evenly over their rewards.
+    """
+    rows, surplus = np.flatnonzero(ended), np.zeros(len(ended), bool)
+    if len(rows) and cut_off.any():
+        pairs = np.unique(steps.pairs(steps.actions.max() + 1), return_inverse=True)[1]
+        endings, lost, kept = (np.bincount(pairs, mask)[pairs[rows]] for mask in (ended, cut_off, followed))
+        ties = [column[rows] for column in context.values()]
+        order = canonical_order(lost, kept, endings, pairs[rows], steps.rewards[rows], *ties)
+        surplus[rows[order]] = np.diff(np.round((lost / (lost + kept).clip(1))[order].cumsum()), prepend=0) > 0
+    return surplus
 
 
 def _set_apart(

@@ -73,8 +73,10 @@ def _by_step(result: Evaluation, rules: np.ndarray) -> str:
 
 
 def _gain(result: Evaluation) -> Iterator[Card]:
-    reading = "Dots are the estimates and bars their 90% intervals. Bars may overlap although the gain is clear, since "
-    yield Card("Value", f"{reading}both policies share much of their uncertainty.", figures.gain(result))
+    reading = "Dots are the estimates, and bars their 90% intervals."
+    if result.changes.any():
+        reading += " The policies share much of their uncertainty, so judge the gain by its own interval."
+    yield Card("Value", reading, figures.gain(result))
     if np.ptp(result.assessment.uplift.draws):
         yield Card("Gain over today", "The dot is the chance of any gain at all.", figures.uplift(result))
 

@@ -141,6 +141,8 @@ def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | No
     index = defaultdict(list)
     for i, name in enumerate(names or range(size)):
         index[spelling(name)].append(i)
+    if size == 1:
+        index[ONLY_STATE] = [0]
     found = [index[spelling(label)] for label in labels]
     for label, matches in zip(labels, found, strict=True):
         if len(matches) == 1:

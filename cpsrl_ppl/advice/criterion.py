@@ -1,0 +1,54 @@
+"""By what a policy is judged, if the user does not say."""
+
+import math
+import numbers
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ..runtime.checks import whole_number
+from ..runtime.limits import require_memory
+from .rows import Rows
+from .tabular import Criterion
+
+_EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
+_DEPARTURES, _PASSING_SHARE = 5, 0.25
+
+
+def criterion_for(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:
+    if horizon is not None and discount is not None:
+        raise ValueError("give a horizon or a discount, not both")
+    if discount is not None:
+        if not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
+            raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
+        return Criterion(None, float(discount))
+    if horizon is None and (episodes := int(np.count_nonzero(terminal[rows.next_states]))):
+        horizon = 1 if episodes == len(rows) else _many_lengths(len(rows) / episodes)
+    if horizon is not None:
+        horizon = whole_number("horizon", horizon)
+        require_memory(64.0 * horizon * len(terminal), "this horizon", "shorten it, or give a discount")
+    return Criterion(horizon, None)
+
+
+def horizon_if_passing(rows: Rows, episodes: np.ndarray | None) -> int | None:
+    """Average reward would ignore states that are left for good, as by customers who lapse and stay in the table.
+
+    If much of the log lies in such states, this gives a horizon instead: the longest history, if that is known.
+    """
+    S = rows.shape[0]
+    moves = sparse.csr_array((np.ones(len(rows)), (rows.states, rows.next_states)), (S, S))
+    count, classes = connected_components(moves, connection="strong")
+    source, target = classes[rows.states], classes[rows.next_states]
+    leaves = source != target
+    exits = sparse.csr_array((np.ones(leaves.sum()), (source[leaves], target[leaves])), (count, count))
+    passing = (exits.max(axis=1).toarray().ravel() >= _DEPARTURES)[source]
+    if passing.mean() <= _PASSING_SHARE:
+        return None
+    if episodes is None:
+        return _many_lengths(passing.sum() / leaves.sum())
+    return min(int(np.bincount(episodes).max()), _LONGEST)
+
+
+def _many_lengths(mean: float) -> int:
+    return min(math.ceil(_EPISODE_LENGTHS * mean), _LONGEST)
