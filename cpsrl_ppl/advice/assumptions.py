@@ -1,7 +1,6 @@
 """What an answer rests on, in sentences for every output."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -55,8 +54,7 @@ def listed(labels: Sequence[Hashable]) -> str:
 
 
 def _of_dropouts(log: Log) -> Iterator[str]:
-    parts: list[Any] = [log, log.unfinished] if log.unfinished else [log]
-    episodes, times = (np.concatenate([getattr(part, name) for part in parts]) for name in ("episodes", "times"))
+    episodes, times = log.of_all_rows("episodes"), log.of_all_rows("times")
     last, lengths = np.zeros(episodes.max() + 1, int), np.bincount(episodes)
     np.maximum.at(last, episodes, times)
     if early := np.count_nonzero((last < last.max()) & (lengths < lengths.max()) & (lengths > 0)):

@@ -23,6 +23,7 @@ _SPREADS = np.logspace(-4, 2, 49)  # of true gains, as multiples of a plausible 
 _FAINT = 0.82  # gains are faint if they raise the log likelihood by less than this: a one-sided test at 10%
 _MOOT_ODDS, _MOOT_P_VALUE = 4, 0.3  # past either of these, faint gains are taken to be none
 _TELLING, _FEWEST = 40, 5  # rows: of each pair, for the test of ranks; in all, for any change
+_COMMON = 20  # rows of a pair
 _MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
 _GRID = np.linspace(0, 1, 257)
 
@@ -69,13 +70,15 @@ class Empirical:
             plausible = (plausible_spread(rows.rewards) ** 2 + noise.later_variance) / noise.log_variance
             size = _of_gain(plausible * noise.state_variance, today)[compared]
             freedom = 1 - compared.any(-1).sum() / compared.sum()
-            gains = _spread_of_gains(gain[compared] ** 2 / size, variance[compared] / size, freedom)
+            squares, variances = gain[compared] ** 2 / size, variance[compared] / size
+            gains = _spread_of_gains(squares, variances, freedom)
             z_squared = np.where(compared, gain**2, 0) / np.where(compared, variance, 1)
             standing_out = 1 - _MOST_PULL**2 / z_squared[compared].clip(1)
-            trust[compared] = np.maximum(gains.variance / (gains.variance + variance[compared] / size), standing_out)
-            if gains.log_likelihood_ratio < _FAINT and (
-                gains.odds_of_none > _MOOT_ODDS or _look_alike(rows, inflation)
-            ):
+            trust[compared] = np.maximum(gains.variance / (gains.variance + variances), standing_out)
+            is_faint = gains.log_likelihood_ratio < _FAINT
+            if is_faint and (common := rows.visits[compared] >= _COMMON).any():  # many rare pairs could drown them out
+                is_faint = _spread_of_gains(squares[common], variances[common], freedom).log_likelihood_ratio < _FAINT
+            if is_faint and (gains.odds_of_none > _MOOT_ODDS or _look_alike(rows, inflation)):
                 may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1)
         typical = np.maximum(noise.state_variance, noise.log_variance)
         return Doubt(trust, np.sqrt(variance), np.sqrt(typical / count), rows.visits > 0, may_matter)
@@ -126,7 +129,7 @@ def _look_alike(rows: Rows, inflation: float) -> bool:
     _, which, counts = np.unique(rows.rewards, return_inverse=True, return_counts=True)
     telling = len(rows) - counts.max()  # rows with another reward than the commonest
     if telling < _TELLING * np.count_nonzero(rows.visits):  # too few for the test to see a difference
-        return telling < _FEWEST
+        return bool(telling < _FEWEST)
     ranks, size = (counts.cumsum() - counts / 2)[which], rows.visits.sum(-1)
     ranks -= (rows.total(ranks).sum(-1) / size.clip(1))[rows.states]
     total, between = rows.total(ranks**2).sum(-1), (rows.total(ranks) ** 2 / rows.visits.clip(1)).sum(-1)

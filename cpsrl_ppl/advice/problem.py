@@ -51,7 +51,7 @@ class Problem:
         space = replace(space, initial=starts.distribution(space.shape[0]))
         criterion = criterion_for(horizon, discount, rows.finished, space.terminal)
         if criterion == (None, None) and not compiled:
-            episodes = np.append(log.episodes, log.unfinished.episodes) if log.unfinished else log.episodes
+            episodes = log.of_all_rows("episodes")
             criterion = Criterion(horizon_if_passing(rows.finished, episodes), None)
         model = (
             Bayesian.of(rows, space, criterion, compiled, seed)

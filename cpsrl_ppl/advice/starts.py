@@ -1,7 +1,7 @@
 """Where play starts, and where it ends. Neither is ever read from the order of the rows."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -95,13 +95,14 @@ def with_evident_endings(log: Log) -> Log:
     # A panel's rows in those states pay something, so play ends only after them.
     ending, terminal[last.states] = last.part(final), False
     more = ending.states, ending.actions, ending.rewards, np.full(len(ending), len(terminal))
+    context: dict[str, Any] = {name: np.append(own, getattr(ending, name)) for name, own in log.context().items()}
     return replace(
         log,
         steps=Steps(*map(np.append, log.steps[:4], more)),
         state_names=(*log.state_names, END),
         terminal=np.append(terminal, True),
         unfinished=last.part(~final) or None,
-        **{name: np.append(column, getattr(ending, name)) for name, column in log.context().items()},
+        **context,
     )
 
 

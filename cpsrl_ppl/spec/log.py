@@ -101,6 +101,11 @@ class Log(Context):
         """These rows. Units and episodes keep their numbers, and `unfinished` stays whole."""
         return replace(self, steps=self.steps.take(rows), **self.context(rows))
 
+    def of_all_rows(self, name: str) -> Any:
+        """One array of the context, for the steps and then the unfinished rows."""
+        own = getattr(self, name)
+        return own if own is None or not self.unfinished else np.append(own, getattr(self.unfinished, name))
+
     def sorted(self) -> Self:
         """In an order that does not depend on the source's: by unit, episode and time, and then by content."""
         log = self.part(canonical_order(*self.context().values(), *self.steps[:4]))
