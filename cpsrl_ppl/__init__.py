@@ -21,7 +21,7 @@ from .spec.distributions import WithMean, ZeroInflated
 from .spec.experience import Experience
 from .spec.mdp import MDP
 from .spec.support import Support
-from .team import strategies
+from .team import sharing, strategies
 from .team.protocols import Continuing, Episodic
 from .team.strategies import Strategy
 
@@ -59,6 +59,7 @@ __all__ = [
     "recommend",
     "report",
     "routes",
+    "sharing",
     "simulate",
     "strategies",
     "train",

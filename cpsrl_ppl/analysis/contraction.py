@@ -48,7 +48,8 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
     """
     strategy, protocol = next(iter(study.strategies)), study.protocol
     S, A, K = study.prior.model.space.support.shape
-    solving = protocol.stages * S * A * K if isinstance(protocol, Episodic) else 30 * S * A * K + S**3
+    own = study.prior.space.member_shape[0]
+    solving = protocol.stages * S * A * K if isinstance(protocol, Episodic) else 30 * S * A * K + S * own**2
     work = DRAWS * (60 * S * A * K + solving)
     affordable = int(_BUDGET // (work * len(study.agents) * len(study.checkpoints)))
     replications = sorted({task.replication for task in outcomes})[: max(affordable, 1)]
@@ -101,7 +102,7 @@ def _measure_all(
     }
     if whole:
         values = optima(model.space, drawn.rows.reshape(-1, S, A, K), drawn.means.reshape(-1, S, A), study.protocol)
-        best = SimulatedEnv.of(truth, study.protocol, study.steps, study.prior.space.terminal).best
+        best = SimulatedEnv.of(truth, study.protocol, study.steps, study.prior.space.terminal).best.mean()
         found = measure(np.reshape(values, (-1, 1, 1)), np.reshape(best, (1, 1)), np.ones(1))
         result[VALUE] = (*found, min(rows_seen, rewards_seen))
     if model.latents:
@@ -135,10 +136,13 @@ def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: A
 
 @functools.partial(jax.jit, static_argnums=3)
 def optima(space: MDPSpec, rows: Array, rewards: Array, protocol: TeamProtocol) -> Array:
-    """The optimal value of an episode, or the optimal gain, for each of a batch of rows and mean rewards."""
+    """The optimal value of an episode, or the optimal gain, for each of a batch of rows and mean rewards.
+
+    With groups, it is the mean of theirs.
+    """
 
     def best(parts: tuple[Array, Array]) -> Array:
         solved = SimulatedEnv.of(MDP.assemble(space, *parts), protocol, 1, np.zeros(1, bool))
-        return jnp.where(solved.solved, solved.best, jnp.nan)
+        return jnp.where(solved.solved, solved.best.mean(), jnp.nan)
 
     return lax.map(best, (rows, rewards))

@@ -83,11 +83,14 @@ def _chains(variables: dict[str, tuple[tuple[str, ...], np.ndarray]]) -> xr.Data
 
 
 def _sites(prior: CompiledPrior, values: dict[str, np.ndarray]) -> xr.Dataset:
-    (S, A, K), space = prior.traced.spec.support.shape, prior.space
+    (S, A, K), space, G = prior.traced.spec.member_shape, prior.space.member, prior.space.groups
     values = {_variable(name): value for name, value in values.items()}
     known: dict[Any, tuple[str, ...]] = {(S,): ("state",), (A,): ("action",)} if S != A else {}
     known |= {(S, A): ("state", "action"), (S, A, K): ("state", "action", "successor")}
     known |= {(S, A, S): ("state", "action", "next_state")}
+    if G:
+        by_group = {(G, *shape): ("group", *dims) for shape, dims in (known | {(): ()}).items()}
+        known = {shape: dims for shape, dims in (known | by_group).items() if (shape in known) != (shape in by_group)}
     known = {shape: dims for shape, dims in known.items() if not values.keys() & set(dims)}
     data = _chains(
         {
@@ -95,7 +98,12 @@ def _sites(prior: CompiledPrior, values: dict[str, np.ndarray]) -> xr.Dataset:
             for name, x in values.items()
         }
     )
-    names = {"state": space.states, "action": space.actions, "next_state": space.states}
+    names = {
+        "state": space.states,
+        "action": space.actions,
+        "next_state": space.states,
+        "group": prior.space.group_labels,
+    }
     return data.assign_coords({dim: labels(names[dim]) for dim in names if dim in data.dims})
 
 

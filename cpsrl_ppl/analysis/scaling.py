@@ -17,7 +17,7 @@ def regret_table(data: xr.Dataset) -> pd.DataFrame:
         "regret": final["regret"].mean("replication"),
         "se": standard_error(final["regret"]),
         "epochs": final["epochs"].mean("replication"),
-    }
+    } | {name: final[name].mean("replication") for name in ("rounds", "messages") if name in final}
     return xr.Dataset(columns).to_dataframe(["strategy", "agents"])
 
 

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution
 
 from ..ppl.dependencies import Dependencies
-from ..runtime.arrays import Array, array_module
+from ..runtime.arrays import Array, array_module, block_of
 from ..runtime.checks import first_true_index
 from ..spec.domain import RewardDomain
 from ..spec.mdp_spec import MDPSpec
@@ -42,6 +43,26 @@ class Belief:
         """The numbers that define it. Files identify a prior by them, so released names never change."""
         raise NotImplementedError
 
+    def check(self, spec: MDPSpec) -> None:
+        """On the host, refuse invalid parameters. Its arrays may have a first axis, for several draws of the sites."""
+
+    def of_group(self, group: Array, states: int) -> Self:
+        """The belief about one of the stacked groups, which have so many `states` each."""
+        return jax.tree.map(lambda table: block_of(table, group, states), self)
+
+    def posterior_of_group(self, statistics: Statistics, group: Array, states: int) -> "Belief":
+        """`update` and then `of_group`, at the cost of one group."""
+        return self.of_group(group, states).update(statistics.of_group(group, states))
+
+    @staticmethod
+    def condense(statistics: Statistics, groups: int) -> Any:
+        """On the host, a short summary of the data of groups that all have this belief, or None if it has none."""
+        return None
+
+    def condensed_log_evidence(self, summary: Any) -> Array:
+        """The sum of those groups' `log_evidence`."""
+        raise NotImplementedError
+
     def relaid(self, old: Support, new: Support) -> Self:
         """On the host, the same belief with its `[S, A, K]` arrays moved from the slots of `old` to those of `new`."""
         return self
@@ -62,6 +83,7 @@ class Rows(NamedTuple):
 
     weights: Array  # [S, A, K], not normalised
     support: Support | None = None  # if it is not the prior's
+    site: Array | None = None  # the value of the site behind them, if that is not simply the rows
 
 
 class TransitionBelief(Belief):
@@ -79,9 +101,6 @@ class TransitionBelief(Belief):
     def at(self, pairs: tuple[Array, Array]) -> "TransitionBelief":
         """The belief about just these rows."""
         raise NotImplementedError
-
-    def check(self, spec: MDPSpec) -> None:
-        """On the host, refuse invalid parameters. Its arrays may have a first axis, for several draws of the sites."""
 
     @property
     def short_rows(self) -> int | None:
@@ -153,12 +172,12 @@ class RewardFamily:
             return {}
         parameter, prior = self.conjugate
         site = graph.bare_site(("rewards", parameter), prior)
-        return {parameter: site} if site and graph.has_an_entry_for_each_pair(site) else {}
+        return {parameter: site} if site else {}
 
     def belief(self, sites: dict[str, Parameters], rewards: Parameters) -> RewardBelief:
         """The prior belief. `sites` holds the parameters `[S, A]` of each exact site's distribution, by role.
 
-        `rewards` holds the reward distribution's parameters, computed with every exact site set to 1.
+        `rewards` holds the reward distribution's other parameters, computed with every exact site set to 1.
         """
         raise NotImplementedError
 

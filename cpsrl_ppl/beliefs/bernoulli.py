@@ -12,6 +12,7 @@ from ..spec.domain import RewardDomain
 from ..spec.statistics import Moments, Statistics
 from . import variates
 from .base import Parameters, RewardBelief, RewardDraw, RewardFamily, times_log
+from .exchangeable import Histogram
 
 
 @pytree
@@ -30,6 +31,17 @@ class BernoulliRewards(RewardBelief):
     def log_evidence(self, statistics: Statistics) -> Array:
         after = self.update(statistics)
         return (betaln(after.successes, after.failures) - betaln(self.successes, self.failures)).sum()
+
+    @staticmethod
+    def condense(statistics: Any, groups: int) -> list[Histogram]:
+        seen = statistics.rewards
+        successes = (seen.count * seen.mean.clip(0, 1)).round(6)  # a running mean leaves whole numbers a little off
+        return [Histogram.of(table, groups) for table in (successes, seen.count - successes, seen.count)]
+
+    def condensed_log_evidence(self, summary: list[Histogram]) -> Array:
+        successes, failures, trials = summary
+        outcomes = successes.log_rising(self.successes) + failures.log_rising(self.failures)
+        return outcomes - trials.log_rising(self.successes + self.failures)
 
     def sample(self, key: Array, dtype: Any = float) -> RewardDraw:
         """Only the ratio of the two gamma variates matters here, so their sum need not be drawn."""

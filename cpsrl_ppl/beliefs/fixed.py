@@ -1,6 +1,7 @@
 """Certain beliefs: a part of the MDP that is known, or that follows from the sites that a sampler handles."""
 
 import functools
+import math
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from ..runtime.arrays import Array, pytree, static
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
 from ..spec.means import mean_of
-from ..spec.rewards import relaid
+from ..spec.rewards import entries, relaid
 from ..spec.statistics import Statistics
 from ..spec.support import Support
 from .base import (
@@ -111,6 +112,12 @@ class FixedDistribution(_Certain, RewardBelief):
         if self.support:
             return GENERAL.log_likelihood(self.distribution, statistics, self.support)
         return self.family.log_likelihood(self.distribution, statistics).sum()
+
+    def of_group(self, group: Array, states: int) -> Self:
+        """It can be drawn from, and no longer weighs data."""
+        shape = (states, *self.shape[1:])
+        index = group * math.prod(shape) + np.arange(math.prod(shape)).reshape(shape)
+        return type(self)(entries(self.distribution, self.shape, index), self.family, shape)
 
     def relaid(self, old: Support, new: Support) -> Self:
         if self.support is None:

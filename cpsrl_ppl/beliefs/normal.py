@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 
 from ..ppl.dependencies import Dependencies
@@ -13,6 +14,7 @@ from ..spec.domain import ANY_REWARD
 from ..spec.statistics import Moments, Statistics
 from . import variates
 from .base import Parameters, RewardBelief, RewardDraw, RewardFamily, log_gamma_normaliser
+from .exchangeable import Histogram
 
 # The sites that can scale the noise: their role, and the power of the site by which the noise grows.
 _SCALES: dict[Any, tuple[str, float]] = {dist.Gamma: ("precision", -0.5), dist.InverseGamma: ("variance", 0.5)}
@@ -40,6 +42,22 @@ class NormalRewards(RewardBelief):
             fit = log_gamma_normaliser(after.shape, after.rate) - log_gamma_normaliser(self.shape, self.rate)
         spread = statistics.rewards.count * jnp.log(jnp.sqrt(2 * jnp.pi) * self.noise)
         return (fit - spread + jnp.log(self.precision / after.precision) / 2).sum()
+
+    @staticmethod
+    def condense(statistics: Any, groups: int) -> tuple[Histogram, np.ndarray]:
+        """By the number of rewards: sums over the groups' means, taken from each pair's overall mean for accuracy."""
+        seen = statistics.rewards
+        count, mean = (table.reshape(groups, -1, table.shape[-1]) for table in (seen.count, seen.mean))
+        centre = (count * mean).sum(0, keepdims=True) / count.sum(0).clip(1)
+        return Histogram.of(seen.count, groups, mean - centre, (mean - centre) ** 2, seen.sum_sq_dev), centre
+
+    def condensed_log_evidence(self, summary: tuple[Histogram, Array]) -> Array:
+        """Only for a known τ. A group's mean of n rewards is then N(loc, 1 / precision + noise² / n)."""
+        (count, groups, (first, second, within)), offset = summary[0], summary[1][0] - self.loc
+        weight = count / self.noise**2
+        growth, between = 1 + weight / self.precision, second + offset * (2 * first + groups * offset)
+        spread = (groups * count).sum(0) * jnp.log(jnp.sqrt(2 * jnp.pi) * self.noise)
+        return -(within / self.noise**2 + weight / growth * between + groups * jnp.log(growth)).sum() / 2 - spread.sum()
 
     def draw_noise(self, key: Array, dtype: Any = float) -> Parameters:
         """The mean's standard score and, if τ is learnt, τ times its rate."""
@@ -75,7 +93,7 @@ class NormalRewards(RewardBelief):
     def _observe(self, statistics: Any) -> tuple[Self, Array]:
         """The posterior, and half the weighted sum of squares that the data add."""
         seen = statistics.rewards
-        weight, offset = seen.count / self.noise**2, seen.mean - self.loc
+        weight, offset = seen.weight / self.noise**2, seen.mean - self.loc
         precision = self.precision + weight
         misfit = (seen.sum_sq_dev / self.noise**2 + self.precision * (weight / precision) * offset**2) / 2
         after = replace(self, loc=self.loc + weight / precision * offset, precision=precision)
@@ -101,8 +119,12 @@ class Normal(RewardFamily):
         for site in sorted(graph.parents(*noise)):
             role, power = _SCALES.get(graph.family(site), (None, None))
             alone = graph.readers(site) == {noise, mean} and not graph.reads(mean, site, "loc")
-            terms = graph.term(noise, site), graph.term(mean, site, "scale")
-            if role and alone and graph.has_an_entry_for_each_pair(site) and all(t and t.power == power for t in terms):
+            of_noise, of_mean = graph.term(noise, site), graph.term(mean, site, "scale")
+            if not (role and alone and of_noise and of_mean and of_noise.power == of_mean.power == power):
+                continue
+            sizes = {np.prod(graph.shapes[each]) for each in (site, roles["loc"])}
+            entries: Any = graph.entries(noise, site), graph.entries(("rewards", "loc"), roles["loc"])
+            if of_mean.in_order and len(sizes) == 1 and np.array_equal(*entries):
                 return roles | {role: site}
         return roles
 

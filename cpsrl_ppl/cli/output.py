@@ -44,6 +44,6 @@ def _chosen_folder(options: argparse.Namespace, files: Iterable[str], held: cont
 
 def slope_lines(run: Run) -> list[str]:
     return [
-        f"slope of log regret on log n, {strategy}, {span}: {slope:.2f} ± {error:.2f}"
-        for (strategy, span), (slope, error) in run.slopes().dropna(subset="slope").iterrows()
+        f"slope of log regret on log n, {', '.join(labels)}: {slope:.2f} ± {error:.2f}"
+        for labels, (slope, error) in run.slopes().dropna(subset="slope").iterrows()
     ]

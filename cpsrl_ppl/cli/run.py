@@ -22,6 +22,7 @@ from ..spec.mdp import MDP
 from ..storage.files import InUseError, replacing
 from ..team.protocols import Continuing, Episodic, TeamProtocol
 from ..team.schedules import SCHEDULES
+from ..team.sharing import RULES, Sharing
 from ..team.strategies import NAMED
 from . import output
 from .sources import is_file, load_env, load_prior
@@ -44,6 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, default=2000, help="length of the continuing run (default: 2000)")
     add("--schedule", choices=list(SCHEDULES), default="doubling", help="of the continuing run")
     add("--strategy", nargs="+", choices=list(NAMED), default=["thompson"], help="(default: thompson)")
+    add(
+        "--sharing",
+        nargs="+",
+        metavar="RULE",
+        help="instant (the default), delay:STEPS, rounds:STEPS, rounds:xGROWTH, or network:GRAPH[:STEPS] for one team "
+        "size, where GRAPH is ring, line, complete, empty or a file of edges",
+    )
     add("--replications", type=int, help="(default: 32, or 8 for a prior from a file)")
     add("--seed", type=int, default=0)
     add("--inference", choices=["auto", "nuts"], default="auto", help="nuts samples even conjugate sites with NUTS")
@@ -60,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     env, limit = load_env(options.env) if options.env else (None, None)
     prior = _prior(options, env)
+    rules = [_rule(text, max(options.agents)) for text in options.sharing or ["instant"]]
     horizon = (limit or 20) if options.horizon is None else options.horizon
     protocols: dict[str, TeamProtocol] = {"episodic": Episodic(horizon), "continuing": Continuing(options.schedule)}
     steps = {
@@ -86,6 +95,7 @@ def execute(options: argparse.Namespace) -> None:
                 steps=steps[name],
                 env=env,
                 strategy=options.strategy if len(options.strategy) > 1 else options.strategy[0],
+                sharing=rules if len(rules) > 1 else rules[0],
                 replications=replications,
                 seed=options.seed,
                 inference=options.inference,
@@ -127,6 +137,8 @@ def describe(run: Run) -> str:
 def _work_folder(options: argparse.Namespace, files: list[str]) -> Iterator[Path]:
     """Where the command keeps unfinished work, beside its results. The same command finds the same folder."""
     asked = {name: value for name, value in vars(options).items() if name not in ("out", "overwrite", "cluster")}
+    if asked["sharing"] is None:  # so that work from before this option is still found
+        del asked["sharing"]
     sources = [name.rpartition(".py")[0] + ".py" for name in (options.prior, options.env) if name and is_file(name)]
     digest = hashlib.sha256(repr((sorted(asked.items()), [Path(file).read_bytes() for file in sources])).encode())
     name = f"unfinished-{digest.hexdigest()[:12]}"
@@ -154,6 +166,16 @@ def _keeping(work: Path) -> Iterator[None]:
             print(f"The work so far is kept in {work}: give the same command to carry on", file=sys.stderr)
         raise
     shutil.rmtree(work)
+
+
+def _rule(text: str, agents: int) -> Sharing:
+    name, _, setting = text.partition(":")
+    if name not in RULES:
+        raise ValueError(f"--sharing must start with one of {', '.join(RULES)}, not {text!r}")
+    try:
+        return RULES[name].parse(setting, agents)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"--sharing {text} cannot be read (see --help): {error}") from None
 
 
 def _prior(options: argparse.Namespace, env: MDP | None) -> PriorFunction:

@@ -29,6 +29,7 @@ from ..runtime.arrays import Array, to_host, with_float64
 from ..runtime.checks import whole_number
 from ..runtime.limits import cores
 from ..runtime.streams import Stream
+from ..spec.groups import unstack
 from ..spec.statistics import Statistics
 from ..spec.support import Support
 from ..team.config import TeamConfig
@@ -103,7 +104,7 @@ def calibrate(
 
     A continuing team is made to replan at its first, middle and last step. The truth is ranked among 59 worlds: the
     agents' own, and in a smaller team those that further agents would have had. The run lasts 9 episodes or 100 steps
-    by default, and the other arguments are those of `simulate`.
+    by default, and the other arguments are those of `simulate`. With groups, replication r tests group r mod G.
     """
     protocol, chosen = checked_protocol(protocol), strategy_of(strategy)
     if episodes is None and steps is None:
@@ -131,6 +132,10 @@ def calibrate(
 def _ranks(study: Study, task: Task, stops: list[int]) -> list[dict[str, float]]:
     simulation, drawn = study.begin(task)
     assert drawn is not None
+    config, group = simulation.config, task.replication % study.prior.space.group_count
+    if config.groups is not None:
+        config = replace(config, groups=np.full(DRAWS, group))
+    truth = unstack(drawn.mdp)[group] if drawn.mdp.space.groups else drawn.mdp
     rng, result = Stream.CALIBRATION.generator(study.seed, task.replication), []
     for stop in stops:
         while simulation.time < stop:
@@ -139,8 +144,9 @@ def _ranks(study: Study, task: Task, stops: list[int]) -> list[dict[str, float]]
         seen = jax.tree.map(np.array, simulation.state.statistics)
         simulation.advance(stop + 1)
         positions = np.zeros((DRAWS, 0)) if simulation.positions is None else simulation.positions[:DRAWS]
-        worlds = to_host(received_worlds(simulation.config, seen, simulation.state.clock.epoch, positions))
-        values = _quantities(study, drawn, seen, positions, *worlds)
+        worlds = to_host(received_worlds(config, seen, simulation.state.clock.epoch, positions))
+        own = seen.of_group(group, len(truth.initial))
+        values = _quantities(study, drawn._replace(mdp=truth), own, positions, *worlds)
         result.append({name: _rank(each, rng) for name, each in values.items()})
     return result
 
@@ -148,7 +154,7 @@ def _ranks(study: Study, task: Task, stops: list[int]) -> list[dict[str, float]]
 @jax.jit
 def received_worlds(config: TeamConfig, statistics: Statistics, epoch: Array, positions: Array) -> tuple[Array, Array]:
     """The rows and the mean rewards of the worlds in which the first few agents plan, one for each position."""
-    count, space = len(positions), config.model.space
+    count, space = len(positions), config.model.space.member
 
     def keep(world: World) -> tuple[tuple[Array, Array], Array]:
         world = world.as_float64()
@@ -166,16 +172,16 @@ def _quantities(
     study: Study, truth: Drawn, seen: Statistics, positions: np.ndarray, rows: np.ndarray, rewards: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The quantities to rank, for the truth and then each world. The misfits catch a sampler that ignores data."""
-    space, paid = study.prior.model.space, seen.rewards
+    space, possible, paid = study.prior.model.space.member, study.prior.space.member.support.mask, seen.rewards
     rows, rewards = (
         np.concatenate([truth.mdp.rows[None], rows]),
         np.concatenate([truth.mdp.mean_rewards[None], rewards]),
     )
-    uncertain = study.prior.space.support.mask.sum(-1) > 1
+    uncertain = possible.sum(-1) > 1
     s, a = np.unravel_index(np.where(space.playable, uncertain * (seen.visits + 1), -1).argmax(), space.shape)
     values = {
         "optimal value": np.asarray(optima(space, rows, rewards, study.protocol)),
-        "busiest row": rows[:, s, a, study.prior.space.support.mask[s, a].argmax()],
+        "busiest row": rows[:, s, a, possible[s, a].argmax()],
         "busiest reward": rewards[:, s, a],
         "misfit of rows": rel_entr(seen.transition_counts, seen.visits[..., None] * rows.clip(1e-300)).sum((1, 2, 3)),
     }

@@ -85,7 +85,7 @@ def _scores(posterior: Posterior, with_rewards: bool, seed: int) -> xr.Dataset:
     """
     prior, counts = posterior.prior, posterior.experience.transition_counts
     observed = Observed.of(posterior.given, prior.space, _OBSERVATIONS, with_rewards)
-    table = replay(posterior.sample(posterior.usual_draws, seed), observed, Stream.REPLAYS.generator(seed))[0]
+    table = replay(posterior.draw(posterior.usual_draws, seed).mdps, observed, Stream.REPLAYS.generator(seed))[0]
     moves, unscored = observed.moves, np.zeros(table.shape[1])
     if isinstance(belief := prior.model.transitions, DirichletTransitions):
         before = np.broadcast_to(belief.concentration, counts.shape)[moves.states, moves.actions]

@@ -19,6 +19,11 @@ def checked[T](result: T, *kinds: type) -> T:
     return result
 
 
+def first_rule(run: Run) -> Run:
+    """What diagnostics describe: of a run over several sharing rules, the part under the first."""
+    return checked(run, Run).under()
+
+
 def measured(result: Result, name: str) -> xr.Dataset:
     """One part of the result's inspection."""
     if not checked(result).inspection:

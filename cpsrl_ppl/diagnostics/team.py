@@ -8,14 +8,14 @@ from ..analysis.datatree import labels
 from ..analysis.scaling import standard_error
 from ..results.run import Run
 from ..team.schedules import SCHEDULES
-from .results import Result, checked, space_of
+from .results import Result, checked, first_rule, space_of
 
 _CLEAR_FALL = 0.8
 
 
 def learning(run: Run) -> pd.DataFrame:
     """Regret per agent and step in the first tenth of the run and in its last quarter, and whether it clearly fell."""
-    regret, steps = checked(run, Run).data["regret"], run.data["step"].values
+    regret, steps = first_rule(run).data["regret"], run.data["step"].values
     first, last = (min(np.searchsorted(steps, share * steps[-1]), len(steps) - 2) for share in (0.1, 0.75))
     early = regret.isel(step=first, drop=True) / steps[first]
     late = (regret.isel(step=-1, drop=True) - regret.isel(step=last, drop=True)) / (steps[-1] - steps[last] or np.nan)
@@ -36,8 +36,11 @@ def visits(result: Result) -> xr.DataArray:
 
 def epoch_bound(run: Run) -> xr.DataArray:
     """The most epochs that the continuing protocol's schedule allows, by team size and step."""
-    settings = checked(run, Run).settings
+    settings = first_rule(run).settings
     if settings["protocol"] != "continuing":
         raise ValueError("only the continuing protocol has a bound on its epochs: an episodic team plans each episode")
     pairs, steps = settings["states"] * settings["actions"], run.data["step"]
-    return SCHEDULES[settings["schedule"]].most_epochs(pairs, run.data["agents"], steps).rename("epoch_bound")
+    agents, groups, schedule = run.data["agents"], settings.get("groups", 1), SCHEDULES[settings["schedule"]]
+    if settings.get("sharing", "").startswith("Network"):  # each agent keeps the schedule for itself
+        return (agents * schedule.most_epochs(groups * pairs, agents, steps)).rename("epoch_bound")
+    return (groups * schedule.most_epochs(pairs, agents, steps)).rename("epoch_bound")

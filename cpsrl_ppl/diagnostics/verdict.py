@@ -10,7 +10,7 @@ from ..results.posterior import Posterior
 from ..results.run import Run
 from .contraction import coverage, identification
 from .model_checks import predictive_checks, sampler_health, worst_pairs
-from .results import Result, checked
+from .results import Result, checked, first_rule
 from .team import learning, visits
 
 _NAMED = 4
@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 def verdict(result: Result) -> list[Finding]:
     """What a report opens with."""
-    findings = [*(_team(result) if isinstance(result, Run) else ()), _trust(checked(result))]
+    findings = [*(_team(first_rule(result)) if isinstance(result, Run) else ()), _trust(checked(result))]
     return [*findings, _prior(result), _unknown(result)] if result.inspection else findings
 
 

@@ -1,8 +1,9 @@
 """`simulate`: regret over team sizes, strategies and replications."""
 
+import collections
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..storage.files import reserved
 from ..team.protocols import TeamProtocol, checked_protocol
+from ..team.sharing import Sharing, rule_of
 from ..team.strategies import Strategy, strategy_of
 
 
@@ -38,6 +40,8 @@ def simulate(
     env: MDP | None = None,
     experience: Experience | Source | None = None,
     strategy: str | Strategy | Sequence[str | Strategy] = "thompson",
+    groups: Iterable[Hashable] | None = None,
+    sharing: Sharing | Sequence[Sharing | None] | None = None,
     replications: int = 1,
     seed: int = 0,
     inference: str = "auto",
@@ -49,7 +53,7 @@ def simulate(
     """Let teams learn an MDP, and record their regret.
 
     Args:
-        prior: a NumPyro function of no arguments that returns a `cp.MDP`.
+        prior: a NumPyro function of no arguments that returns a `cp.MDP`, or a batch with one for each group.
         protocol: `cp.Episodic(horizon=H)` or `cp.Continuing()`.
         agents: the team size. A list adds the dimension `agents`.
         episodes, steps: how long each agent plays; give one.
@@ -57,6 +61,9 @@ def simulate(
         experience: what every team knows at the start: a `cp.Experience`, or a file or DataFrame for `cp.read_log`.
             Without `env`, true MDPs then come from the posterior given it.
         strategy: a name or a `cp.Strategy`. A list adds the dimension `strategy`.
+        groups: the group of each agent, by name or index. By default agent i is in group i mod G.
+        sharing: when agents hear of each other's steps: a rule from `cp.sharing`, by default at once. A list adds the
+            dimension `sharing`, with the same true MDPs under each rule.
         replications: independent repeats.
         seed: the same seed gives the same run.
         inference: `"nuts"` samples even the conjugate sites with NUTS.
@@ -73,6 +80,7 @@ def simulate(
     for name, values in (("agents", sizes), ("strategy", [each.label for each in chosen])):
         if len(set(values)) < len(values):
             raise ValueError(f"{name} lists the same entry twice")
+    rules = _labelled([rule_of(each) for each in as_list("sharing", sharing)])
     steps = total_steps(protocol, episodes, steps)
     replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
     stops = checkpoint_steps(protocol, steps, checkpoints)
@@ -81,20 +89,45 @@ def simulate(
 
     compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
     with reserved(folder) if folder else contextlib.nullcontext():
+        folders = [folder / f"sharing-{i}" if folder and i else folder for i in range(len(rules))]
         compiled = as_begun(compiled, folder)
-        study = Study.of(compiled, protocol, env, chosen, sizes, steps, replications, seed, stops, experience)
-        with Journal(study, folder) as journal:
-            _play(study, journal, progress, cluster)
+        study = Study.of(compiled, protocol, env, chosen, sizes, steps, replications, seed, stops, experience, groups)
+        studies = [study.under(rule, inspected=i == 0) for i, rule in enumerate(rules.values())]
+        journals = dict(zip(rules, map(Journal, studies, folders), strict=True))
+        for journal in journals.values():
+            with journal:
+                _play(journal.study, journal, progress, cluster)
     swept = [name for name, value in (("strategy", strategy), ("agents", agents)) if is_sweep(value)]
-    failures = [
-        f"replication {task.replication} of {task.strategy} with n = {task.agents} failed: {failure.message}"
-        for task, failure in sorted(journal.failures.items())
+    return _gathered(journals, swept, env, is_sweep(sharing))
+
+
+def _labelled(rules: list[Sharing]) -> dict[str, Sharing]:
+    """Different rules that read the same, as two graphs may, are numbered."""
+    if len({rule.identity for rule in rules}) < len(rules):
+        raise ValueError("sharing lists the same entry twice")
+    labelled, seen = {}, collections.Counter[str]()
+    for rule in rules:
+        seen[label := repr(rule)] += 1
+        labelled[label if seen[label] == 1 else f"{label} #{seen[label]}"] = rule
+    return labelled
+
+
+def _gathered(journals: dict[str, Journal], swept: list[str], env: MDP | None, by_rule: bool) -> Run:
+    """The run of the replications that every team finished. If any failed, an error is raised that holds it."""
+    failed = [
+        (f"replication {task.replication} of {task.strategy} with n = {task.agents}{f' under {label}' * by_rule}", why)
+        for label, journal in journals.items()
+        for task, why in sorted(journal.failures.items())
     ]
-    unfinished = {task.replication for task in journal.remaining}
-    whole = {task: outcome for task, outcome in journal.outcomes.items() if task.replication not in unfinished}
-    run = Run.of(study, whole, swept, env.space if env else None, failures) if whole else None
-    if failures:
-        raise _handing_over(journal.failures[min(journal.failures)].kind, failures, run)
+    failures = [f"{what} failed: {why.message}" for what, why in failed]
+    unfinished = {task.replication for journal in journals.values() for task in journal.remaining}
+    runs = {}
+    for label, journal in journals.items():
+        if whole := {task: outcome for task, outcome in journal.outcomes.items() if task.replication not in unfinished}:
+            runs[label] = Run.of(journal.study, whole, swept, env.space if env else None, failures)
+    run = Run.across(runs) if runs and by_rule else next(iter(runs.values()), None)
+    if failed:
+        raise _handing_over(failed[0][1].kind, failures, run)
     assert run is not None
     return run
 

@@ -15,7 +15,10 @@ def sampler_health(run: Run, ax: Axes = None) -> Figure:
     """Effective draws as a share of all draws, at each refit of the first strategy; crosses mark divergences."""
     if diagnostics.sampler_health(checked(run, Run)).empty:
         raise ValueError("this run's prior is conjugate, so it used no sampler")
-    ax, data = panel(ax, "step", "effective share of the draws"), run.data.isel(strategy=0, replication=slice(8))
+    ax, data = (
+        panel(ax, "step", "effective share of the draws"),
+        run.under().data.isel(strategy=0, replication=slice(8)),
+    )
     for share, style in by_size(data["refit_ess"] / data["refit_draws"]):
         one = data.sel(agents=share["agents"])
         steps, values, diverged = (x.values.ravel() for x in (one["refit_step"], share, one["refit_divergences"] > 0))

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from ..diagnostics import epoch_bound
-from ..diagnostics.results import checked
+from ..diagnostics.results import first_rule
 from ..results.run import Run
 from .style import (
     GREY,
@@ -40,7 +40,7 @@ def regret_by_time(run: Run, ax: Axes = None, *, strategy: str | None = None) ->
 
 def regret_by_size(run: Run, ax: Axes = None) -> Figure:
     """Final regret per agent for each strategy, with 1/√n, and the floor that the first episode sets."""
-    ax, regret = panel(ax, "agents", "final regret per agent"), checked(run, Run).data["regret"].sortby("agents")
+    ax, regret = panel(ax, "agents", "final regret per agent"), first_rule(run).data["regret"].sortby("agents")
     for values, style in by_name(regret.isel(step=-1), "strategy"):
         bars(ax, regret["agents"], values, **style)
     _references(ax, run, 1)
@@ -62,7 +62,7 @@ def team_regret(run: Run, ax: Axes = None, *, strategy: str | None = None) -> Fi
 
 def strategy_differences(run: Run, ax: Axes = None) -> Figure:
     """Each strategy's final regret less the first's, paired by true MDP."""
-    final = checked(run, Run).data["regret"].sortby("agents").isel(step=-1)
+    final = first_rule(run).data["regret"].sortby("agents").isel(step=-1)
     ax = panel(ax, "agents", "difference in regret per agent")
     (first, style), *others = by_name(final, "strategy")
     ax.axhline(0, linewidth=1, **style)
@@ -119,7 +119,7 @@ def paper_figure(run: Run, table: pd.DataFrame, title: str) -> Figure:
 
 
 def _references(ax: Axes, run: Run, per: int) -> None:
-    mean = run.data["regret"].isel(strategy=0).sortby("agents").mean("replication") / per
+    mean = first_rule(run).data["regret"].isel(strategy=0).sortby("agents").mean("replication") / per
     sizes = mean["agents"].values
     ax.plot(sizes, float(mean[0, -1]) * np.sqrt(sizes[0] / sizes), label="1/√n", **REFERENCE)
     if run.settings["protocol"] == "episodic":
@@ -131,7 +131,7 @@ def _references(ax: Axes, run: Run, per: int) -> None:
 
 def _curves(run: Run, name: str, strategy: str | None) -> xr.DataArray:
     """For one strategy, by default the first, at few enough steps to draw on either a linear or a log scale."""
-    values, known = checked(run, Run).data[name], run.data["strategy"].values.tolist()
+    values, known = first_rule(run).data[name], run.data["strategy"].values.tolist()
     if strategy is not None and strategy not in known:
         raise ValueError(f"this run's strategies are {known}, not {strategy!r}")
     count = values.sizes["step"]

@@ -24,7 +24,7 @@ from .prior import CompiledPrior
 
 class Draws(NamedTuple):
     mdps: MDP
-    reward_sites: Parameters  # the values of the exact sites behind the rewards, by role
+    exact_sites: Parameters  # the values of the exact sites behind the rewards and behind tied rows, by role
     positions: np.ndarray
 
 
@@ -51,11 +51,13 @@ def site_values(prior: CompiledPrior, draws: Draws, log_prior: bool = False) -> 
     traced, routing = prior.traced, prior.routing
     if not traced.shapes:
         return {}
-    exact = {name: draws.reward_sites[role] for role, name in routing.reward_sites.items()}
-    if routing.rows_site:
-        declared = traced.spec.support
-        rows = declared.adopt(prior.model.space.support, draws.mdps.rows)
-        exact[routing.rows_site] = rows if traced.rows_shape == declared.shape else declared.expand(rows)
+    exact = {name: draws.exact_sites[role] for role, name in routing.reward_sites.items()}
+    if routing.rows_site and "rows" in draws.exact_sites:
+        exact[routing.rows_site] = draws.exact_sites["rows"]
+    elif routing.rows_site:
+        rows = traced.spec.support.adopt(prior.model.space.support, draws.mdps.rows)
+        rows = rows.reshape(len(rows), -1, *traced.spec.member_shape)
+        exact[routing.rows_site] = traced.spec.member.support.expand(rows) if traced.has_dense_rows else rows
     exact = {name: value.reshape(len(value), *traced.shapes[name]) for name, value in exact.items()}
     program = traced.program.returning(traced.program.results.values)
     values, densities = to_host(_site_values(program, prior.model.latents, exact, draws.positions, log_prior))

@@ -1,6 +1,7 @@
 """A prior as a function of a *position*: one vector of unconstrained coordinates for the sites that are not exact."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..beliefs import family_of
-from ..beliefs.base import Parameters, RewardBelief, RewardFamily, TransitionBelief
+from ..beliefs.base import Parameters, RewardFamily
 from ..beliefs.dirichlet.belief import DirichletTransitions
+from ..beliefs.exchangeable import Exchangeable
 from ..beliefs.fixed import FixedDistribution, FixedRewards, FixedTransitions
-from ..ppl.dependencies import Dependencies
+from ..beliefs.tied import TiedRewards, TiedTransitions
+from ..ppl.dependencies import ROWS, Dependencies
 from ..ppl.distributions import Plain, Site, TracedRewards
 from ..ppl.program import Program
 from ..ppl.tracing import Outputs, replay
@@ -42,15 +45,18 @@ class Latents:
     """The part of a prior's program that gives some of its beliefs, with the other sites' density."""
 
     program: Program
-    support: Support | None  # if the rows come dense, and must be stored in this layout
+    support: Support | None  # of one group, if the rows come dense, and must be stored in this layout
     reward_support: Support | None  # the layout of random rewards on transitions
+    ties: dict[str, Array]  # for a part whose exact site is tied: the site's entry behind each of the part's own
     layout: Layout = static()
     standardised: tuple[str, ...] = static()
     exact_shapes: tuple[tuple[str, tuple[int, ...]], ...] = static()
     rows_site: str | None = static()
     reward_sites: tuple[tuple[str, str], ...] = static()  # roles and sites
     rows_shape: tuple[int, ...] = static()
+    rewards_shape: tuple[int, ...] = static()
     family: RewardFamily = static()
+    exchangeable: tuple[str, ...] = static()  # the parts in which each group draws its own from the same belief
 
     @classmethod
     def of(cls, graph: Dependencies, routing: Routing, parts: Collection[str], sampled: Sequence[str]) -> Self:
@@ -66,17 +72,23 @@ class Latents:
             outputs.factors if sampled else {},
         )
         program, support = prior.program.returning(wanted), prior.spec.nameless().support
+        dense_layout = prior.spec.nameless().member.support if has_rows and prior.has_dense_rows else None
+        family = family_of(graph.reward_family)
+        ties, alike = _sharing_of(graph, rows_site, roles, dense_layout)
         return cls(
             program,
-            support if has_rows and prior.rows_shape != support.shape else None,
+            dense_layout,
             support if has_rewards and prior.pays_on_transitions and prior.domain else None,
+            ties,
             Layout.of({name: prior.sites[name] for name in sampled}, enumerated_sites(graph, routing.exact)),
             _standardised(graph, routing),
             tuple((name, prior.shapes[name]) for name in exact),
             rows_site,
             tuple(roles.items()),
             prior.rows_shape,
-            family_of(graph.reward_family),
+            prior.rewards_shape,
+            family,
+            alike if sampled else (),
         )
 
     @property
@@ -144,26 +156,60 @@ class Latents:
         value, density = site.constrain(loc + scale * free)
         return value, density + jnp.log(jnp.broadcast_to(scale, free.shape)).sum()
 
-    def _transitions(self, rows: Array | None, exact: dict[str, Plain]) -> TransitionBelief | None:
+    def _transitions(self, rows: Array | None, exact: dict[str, Plain]) -> Any:
         if self.rows_site is None:
             return None if rows is None else FixedTransitions(without_rounding(self._stored(rows)))
-        concentration = self._parameters(self.rows_site, exact, self.rows_shape)["concentration"]
+        site, shape = self.rows_site, self.rows_shape
+        if "transitions" in self.ties:
+            entries = DirichletTransitions(self._parameters(site, exact, (-1, 1, shape[-1]))["concentration"])
+            return TiedTransitions(entries, self.ties["transitions"])
+        if "transitions" in self.exchangeable:
+            each = _spread(exact[site].parameters["concentration"], (1, *shape[1:]))
+            return Exchangeable(self._dirichlet(each), shape[0], "transitions")
+        return self._dirichlet(self._parameters(site, exact, shape)["concentration"])
+
+    def _dirichlet(self, concentration: Array) -> DirichletTransitions:
         if self.support is None:
-            return DirichletTransitions(concentration)
+            return DirichletTransitions(self._stored(concentration))
         # Concentration outside the support cannot be dropped in silence: NaN makes the belief's check refuse it.
         xp = array_module(concentration, self.support)
         outside = ((concentration != 0) & ~self.support.expand(1.0 * self.support.mask).astype(bool)).any(-1)
-        return DirichletTransitions(xp.where(outside[..., None], np.nan, self._stored(concentration)))
+        return DirichletTransitions(
+            xp.where(outside.reshape(-1, outside.shape[-1], 1), np.nan, self._stored(concentration))
+        )
 
-    def _rewards(self, rewards: Any, exact: dict[str, Plain]) -> RewardBelief | None:
-        S, A, _ = self.rows_shape
+    def _rewards(self, rewards: Any, exact: dict[str, Plain]) -> Any:
+        given = self.rewards_shape
+        shape = given if len(self.rows_shape) == 3 else (given[0] * given[1], *given[2:])
+
+        def stacked(table: Array) -> Array:
+            return _spread(table, given).reshape(shape)
+
+        if "rewards" in self.exchangeable:
+
+            def each(table: Array) -> Array:
+                return _spread(table, (1, *given[1:]))[0]
+
+            sites = {role: jax.tree.map(each, exact[name].parameters) for role, name in self.reward_sites}
+            return Exchangeable(self.family.belief(sites, self._noise(rewards, each)), given[0], "rewards")
+        if "rewards" in self.ties:
+            sites = {role: self._parameters(name, exact, (-1, 1)) for role, name in self.reward_sites}
+            entries = self.family.belief(sites, self._noise(rewards, lambda _: 0 * jax.tree.leaves(sites)[0] + 1))
+            return TiedRewards(entries, self.ties["rewards"], self._noise(rewards, stacked).get("scale"))
         if self.reward_sites:
-            sites = {role: self._parameters(name, exact, (S, A)) for role, name in self.reward_sites}
-            return self.family.belief(sites, {name: _spread(x, (S, A)) for name, x in rewards.parameters.items()})
+            sites = {role: self._parameters(name, exact, shape) for role, name in self.reward_sites}
+            return self.family.belief(sites, self._noise(rewards, stacked))
+        if isinstance(rewards, Plain) and shape != given:
+            rewards = replace(rewards, parameters=jax.tree.map(stacked, rewards.parameters), batch_shape=shape)
+        elif isinstance(rewards, TracedRewards):
+            rewards = replace(rewards, means=rewards.means.reshape(shape))
         if isinstance(rewards, Plain | TracedRewards):
-            shape = self.reward_support.shape if self.reward_support else (S, A)
             return FixedDistribution(rewards.build(), self.family, shape, self.reward_support)
-        return None if rewards is None else FixedRewards(_spread(rewards, rewards.shape))
+        return None if rewards is None else FixedRewards(stacked(rewards))
+
+    def _noise(self, rewards: Plain, lay_out: Callable[[Array], Array]) -> Parameters:
+        """The parameters of the rewards that are not an exact site."""
+        return {name: lay_out(x) for name, x in rewards.parameters.items() if name not in dict(self.reward_sites)}
 
     def _parameters(self, name: str, exact: dict[str, Plain], shape: tuple[int, ...]) -> Parameters:
         """An exact site's parameters, with an entry for each of its values, in the shape that those take in the MDP."""
@@ -172,7 +218,29 @@ class Latents:
 
     def _stored(self, rows: Array) -> Array:
         rows = _spread(rows, rows.shape)
-        return rows if self.support is None else self.support.compress(rows)
+        rows = rows if self.support is None else self.support.compress(rows)
+        return rows.reshape(-1, *rows.shape[-2:])
+
+
+def _sharing_of(
+    graph: Dependencies, rows_site: str | None, roles: dict[str, str], dense_layout: Support | None
+) -> tuple[dict[str, Array], tuple[str, ...]]:
+    """What pairs have in common through these exact sites: the `ties`, and the parts that are `exchangeable`."""
+    spec, ties, alike = graph.prior.spec, {}, []
+    if rows_site and graph.is_tied(ROWS, rows_site):
+        index = np.asarray(graph.entries(ROWS, rows_site))
+        index = index if dense_layout is None else dense_layout.compress(index + 1) - 1
+        ties["transitions"] = index.reshape(spec.support.shape).astype(np.int32)
+    elif rows_site and not graph.differs_by_group(("site", rows_site)):
+        alike.append("transitions")
+    if roles:
+        parameter, site = next(iter(roles.items()))
+        others = [("rewards", name) for name in graph.outputs.rewards.parameters if name != parameter]
+        if graph.is_tied(("rewards", parameter), site):
+            ties["rewards"] = np.array(graph.entries(("rewards", parameter), site), np.int32).reshape(spec.shape)
+        elif len(roles) == 1 and not any(map(graph.differs_by_group, [("site", site), *others])):
+            alike.append("rewards")
+    return ties, tuple(alike) if spec.group_count > 1 else ()
 
 
 def _spread(value: Array, shape: tuple[int, ...]) -> Array:

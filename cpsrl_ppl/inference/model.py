@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from numpyro.distributions import Distribution
 
 from ..beliefs import general
-from ..beliefs.base import Parameters, RewardBelief, Rows, TransitionBelief, normalised
+from ..beliefs.base import Belief, Parameters, RewardBelief, Rows, TransitionBelief, normalised
+from ..beliefs.exchangeable import Condensed, padded_alike
 from ..runtime.arrays import Array, pytree, static
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
@@ -27,6 +28,7 @@ class Model:
     rewards: RewardBelief | None
     latents: Latents | None  # None if every site is exact
     statistics: tuple[str, ...] = static()  # the reward fields of `Statistics` that it learns from
+    exchangeable: tuple[tuple[str, type[Belief]], ...] = static(default=())  # such parts, and their beliefs' classes
 
     @property
     def dimension(self) -> int:
@@ -55,6 +57,16 @@ class Model:
         """The part of the log likelihood that varies with the position."""
         beliefs = ((self.transitions, point.transitions), (self.rewards, point.rewards))
         return sum((varying.log_evidence(statistics) for fixed, varying in beliefs if fixed is None), jnp.zeros(()))
+
+    def condensed(self, *data: Statistics) -> list[Statistics]:
+        """On the host, these data sets in the form from which `log_evidence` is read fastest, all in one shape."""
+        groups = self.space.group_count
+        summaries = [{part: kind.condense(seen, groups) for part, kind in self.exchangeable} for seen in data]
+        summaries = [{part: summary for part, summary in each.items() if summary is not None} for each in summaries]
+        if not summaries[0]:
+            return list(data)
+        padded = padded_alike(summaries, groups)
+        return [Condensed(**vars(seen), summaries=each) for seen, each in zip(data, padded, strict=True)]
 
     def trimmed(self, seen: Statistics, capacity: int = 0) -> Statistics:
         """Only the statistics that this model needs, with room for at least `capacity` raw rewards."""
@@ -89,8 +101,22 @@ class ConditionalPosterior:
         point, seen = self.model.latents.at(position), self.statistics
         return self.transitions or point.transitions.update(seen), self.rewards or point.rewards.update(seen)
 
+    def of_group(self, group: Array, position: Array) -> "ConditionalPosterior":
+        """The posterior about one group at this position, at a cost that does not grow with the number of groups."""
+        model, seen, S = self.model, self.statistics, self.model.space.member_shape[0]
+        point = model.latents.at(position) if model.latents else None
+        priors: dict[str, Any] = {}
+        beliefs: dict[str, Any] = {}
+        for part in ("transitions", "rewards"):
+            if fixed := getattr(model, part):
+                priors[part], beliefs[part] = fixed.of_group(group, S), getattr(self, part).of_group(group, S)
+            else:
+                beliefs[part] = getattr(point, part).posterior_of_group(seen, group, S)
+        member = replace(model, space=model.space.member, latents=None, **priors)
+        return ConditionalPosterior(member, seen.of_group(group, S), **beliefs)
+
     def draw(self, key: Array, position: Array) -> tuple[MDP, Parameters]:
-        """An MDP in float64, and the values of the exact sites behind its rewards, by role."""
+        """An MDP in float64, and the values of its exact sites by role. Rows have one only if they are tied."""
         mdp, sites = draw_mdp(self.model.space, *self.beliefs(position), key, float)
         return MDP.assemble(mdp.space, normalised(mdp.rows), mdp.reward_model), sites
 
@@ -100,8 +126,8 @@ def draw_mdp(
 ) -> tuple[MDP, Parameters]:
     """As `ConditionalPosterior.draw`, but its rows are not normalised."""
     rows_key, rewards_key = jax.random.split(key)
-    drawn = rewards.sample(rewards_key, dtype)
-    return mdp_of(space, transitions.sample(rows_key, dtype), drawn.rewards), drawn.sites
+    drawn, rows = rewards.sample(rewards_key, dtype), transitions.sample(rows_key, dtype)
+    return mdp_of(space, rows, drawn.rewards), drawn.sites | ({} if rows.site is None else {"rows": rows.site})
 
 
 def mdp_of(space: MDPSpec, rows: Rows, rewards: Array | Distribution) -> MDP:

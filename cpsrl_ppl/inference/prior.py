@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ..beliefs import family_of
-from ..beliefs.base import RewardBelief, TransitionBelief
+from ..beliefs.base import RewardBelief
+from ..beliefs.exchangeable import Exchangeable
 from ..beliefs.fixed import FixedRewards
+from ..beliefs.tied import TiedTransitions
 from ..ppl.dependencies import Dependencies
 from ..ppl.tracing import PriorFunction, TracedPrior, trace
 from ..runtime.arrays import Array, to_host, with_float64
@@ -25,10 +27,11 @@ from ..spec.mdp_spec import MDPSpec
 from ..spec.rewards import log_prob_at
 from .latents import Latents, Point
 from .model import Model
-from .routing import UNLEARNT, Routing, forms_for, route
+from .routing import TIED, UNLEARNT, Routing, forms_for, route
 
 _PROBES = 256  # draws of the sampled sites at which the beliefs are checked
 _REWARD_PROBES = 4
+_GROUP_PROBE_CELLS = 2**24  # with many groups there are fewer draws, as each shows so many rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,7 @@ def compile_prior(function: PriorFunction, inference: str = "auto") -> CompiledP
 
 @with_float64
 def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
-    graph = Dependencies(traced)
+    graph = Dependencies(traced, ties=TIED in forms)
     routing, space = route(graph, forms), traced.spec
     sampled = [name for name in traced.shapes if name not in routing.exact]
     not_fixed = {site.site for site in routing.sites if site.route != "conjugate"}
@@ -115,7 +118,10 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
         belief.check(space)
 
     # Store only the possible transitions, unless some table in the declared layout comes from the sampled sites.
-    if transitions and (rewards or not traced.pays_on_transitions):
+    # Groups keep the declared layout, which is the same for all of them.
+    if transitions and space.group_count > 1:
+        transitions = transitions.relaid(space.support, space.support)
+    elif transitions and (rewards or not traced.pays_on_transitions) and not isinstance(transitions, TiedTransitions):
         old, new = space.support, space.support.narrowed(possible)
         transitions, rewards = transitions.relaid(old, new), rewards.relaid(old, new) if rewards else None
         space, possible = replace(space, support=new), new.mask
@@ -127,7 +133,9 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
         assert traced.domain is not None
         family = family_of(graph.reward_family)
         statistics, domain = family.statistics, family.domain or _with_open_ends(traced.domain, some_rewards[0], space)
-    model = Model(space.nameless(), transitions, rewards, latents, statistics)
+    probed = some_transitions, some_rewards[0]
+    exchangeable = tuple((each.part, type(each.each)) for each in probed if isinstance(each, Exchangeable))
+    model = Model(space.nameless(), transitions, rewards, latents, statistics, exchangeable)
     narrowed = replace(space, support=replace(space.support, mask=possible))
     return CompiledPrior(traced, tuple(forms), routing, model, narrowed, domain, learns_rewards)
 
@@ -141,8 +149,14 @@ def _probes(latents: Latents) -> np.ndarray:
     """Prior draws that between them hold every joint value of the enumerated sites, and unlikely indicators too."""
     layout, rng = latents.layout, Stream.PRIOR_PROBES.generator(0)
     strata, is_all_enumerated = layout.strata, layout.strata.shape[1] == layout.size
-    count = len(strata) if is_all_enumerated else max(_PROBES, len(strata))
-    require_memory(16.0 * count * math.prod(latents.rows_shape), "checking this prior", "declare a support")
+    cells = math.prod(latents.rows_shape[1:] if "transitions" in latents.exchangeable else latents.rows_shape)
+    wanted = (
+        _PROBES
+        if len(latents.rows_shape) == 3
+        else int(np.clip(_GROUP_PROBE_CELLS // math.prod(latents.rows_shape), 8, _PROBES))
+    )
+    count = len(strata) if is_all_enumerated else max(wanted, len(strata))
+    require_memory(16.0 * count * cells, "checking this prior", "declare a support")
     positions = latents.draw(rng, count, np.resize(strata, (count, strata.shape[1])))
     for column, (low, high) in zip(positions[:, layout.gibbs].T, layout.bounds.T[strata.shape[1] :], strict=True):
         if np.isfinite(high - low):
@@ -155,8 +169,10 @@ def _at_each(latents: Latents, positions: Array) -> Point:
     return jax.lax.map(latents.at, positions)
 
 
-def _possible_transitions(space: MDPSpec, belief: TransitionBelief) -> np.ndarray:
+def _possible_transitions(space: MDPSpec, belief: Any) -> np.ndarray:
     """Check a belief about the transitions, or a batch of them, and say which transitions it allows."""
+    if isinstance(belief, Exchangeable):
+        return np.tile(_possible_transitions(space.member, belief.each), (belief.groups, 1, 1))
     belief.check(space)
     rows = belief.mean()
     MDP.assemble(space, rows, None).check_rows(rows)

@@ -1,6 +1,7 @@
 """Which sites of a prior are conjugate, and why the others are not.
 
-A site is integrated out only if its values reach the MDP unchanged, one for each pair, and nothing else reads them.
+A site is integrated out only if its values reach the MDP unchanged, and nothing else reads them. Several pairs may
+take the same entry of it, by a broadcast or a fixed index: they are then *tied*.
 """
 
 import itertools
@@ -8,14 +9,15 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+import numpy as np
 import numpyro.distributions as dist
 
 from ..beliefs import FAMILIES, family_of
 from ..ppl.dependencies import ROWS, Dependencies
 
 # The exact forms that routing may use. Files record them, so that saved work carries on by the same routes.
-DIRICHLET, DENSE_DIRICHLET = "dirichlet", "dense dirichlet beside a support"
-ALL_FORMS = (DIRICHLET, DENSE_DIRICHLET, *(family.name for family in FAMILIES if family.conjugate))
+DIRICHLET, DENSE_DIRICHLET, TIED = "dirichlet", "dense dirichlet beside a support", "tied"
+ALL_FORMS = (DIRICHLET, DENSE_DIRICHLET, TIED, *(family.name for family in FAMILIES if family.conjugate))
 
 MOST_VALUES = 4096  # joint values to enumerate, if every other site is exact
 MOST_STRATA = 32  # the same if not, when each needs chains of its own
@@ -105,7 +107,10 @@ def _exact_route(graph: Dependencies, routing: Routing, name: str) -> tuple[str,
         return "collapsed", f"{family} given {', '.join(given)}"
     if not is_rows and (given := sorted(graph.parents("rewards") - routing.exact)):
         return "collapsed", f"{family} given {', '.join(given)}, which set the noise"
-    return "conjugate", f"{family}, used as it is"
+    is_tied = (
+        graph.is_tied(ROWS, name) if is_rows else math.prod(graph.shapes[name]) < math.prod(graph.prior.spec.shape)
+    )
+    return "conjugate", f"{family}, {'pooled over the pairs that share it' if is_tied else 'used as it is'}"
 
 
 def _known_sites(graph: Dependencies) -> set[str]:
@@ -120,8 +125,14 @@ def _known_sites(graph: Dependencies) -> set[str]:
 
 def _rows_site(graph: Dependencies, forms: Collection[str]) -> str | None:
     shape, name = graph.prior.rows_shape, graph.bare_site(ROWS, dist.Dirichlet)
-    form = DIRICHLET if shape == graph.prior.spec.support.shape else DENSE_DIRICHLET
-    return name if name and form in forms and graph.shapes[name][-1] == shape[-1] else None
+    form, K = DENSE_DIRICHLET if graph.prior.has_dense_rows else DIRICHLET, shape[-1]
+    if not (name and form in forms and graph.shapes[name][-1] == K):
+        return None
+    if not graph.is_tied(ROWS, name):
+        return name
+    entries = np.sort(np.asarray(graph.entries(ROWS, name)))
+    takes_whole_rows = (entries == entries[..., :1] // K * K + np.arange(K)).all()
+    return name if takes_whole_rows else None
 
 
 def _obstacle(graph: Dependencies, name: str) -> str:

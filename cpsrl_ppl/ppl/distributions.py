@@ -120,12 +120,12 @@ def capture_rewards(rewards: Distribution, shape: tuple[int, ...]) -> Plain | Tr
     return TracedRewards(means, *programs, rewards.is_discrete)
 
 
-def fixed_domain(rewards: Distribution, shape: tuple[int, ...]) -> RewardDomain:
+def fixed_domain(rewards: Distribution, shape: tuple[int, ...], pairs: tuple[int, int]) -> RewardDomain:
     """The distribution's support, bounds included. For rewards on transitions, the widest of each pair's."""
 
     def by_pair(bound: Array, widest: Callable[..., np.ndarray]) -> Array:
         bound = np.clip(bound, -LARGEST_REWARD, LARGEST_REWARD)
-        return widest(np.broadcast_to(bound, shape).reshape(*shape[:2], -1), -1) if bound.ndim else float(bound)
+        return widest(np.broadcast_to(bound, shape).reshape(*pairs, -1), -1) if bound.ndim else float(bound)
 
     low, high = _bounds(rewards)
     return RewardDomain(by_pair(low, np.min), by_pair(high, np.max), bool(rewards.is_discrete))

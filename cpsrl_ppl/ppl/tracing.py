@@ -48,7 +48,7 @@ class TracedPrior:
     spec: MDPSpec
     sites: dict[str, SiteInfo]  # the sampled ones, in their order
     parts: dict[str, str]  # the sites that are only a part of a user's site, such as one step of a scan, and its name
-    rows_shape: tuple[int, ...]
+    rows_shape: tuple[int, ...]  # as the prior gave them, with its axis of groups, whereas `spec` is stacked
     rewards_shape: tuple[int, ...]
     domain: RewardDomain | None  # if the rewards are a distribution
     atoms: Atoms  # of the rewards
@@ -61,7 +61,12 @@ class TracedPrior:
 
     @property
     def pays_on_transitions(self) -> bool:
-        return self.rewards_shape == self.spec.support.shape
+        return len(self.rewards_shape) == len(self.rows_shape)
+
+    @property
+    def has_dense_rows(self) -> bool:
+        """Whether it gives dense rows beside a support, in whose layout they must be stored."""
+        return self.rows_shape[-1] != self.spec.support.shape[-1]
 
     def fixing(self, values: dict[str, np.ndarray]) -> Self:
         """The same prior with these sites held at these values."""
@@ -95,12 +100,14 @@ def trace(function: PriorFunction, format_1: bool = False) -> TracedPrior:
                 mdp = _checked(function())
             rewards: Any = mdp.reward_model
             rows = mdp.rows if mdp.dense_rows is None else mdp.dense_rows
-            found.update(spec=jax.tree.map(_own, mdp.space), sites=recorder.sites, parts=recorder.parts)
+            spec = jax.tree.map(_own, mdp.space)
+            spec = spec.stacked(len(mdp)) if mdp.batch_shape else spec
+            found.update(spec=spec, sites=recorder.sites, parts=recorder.parts)
             found.update(rows_shape=rows.shape, rewards_shape=mdp.reward_shape, domain=None, atoms="all")
             if isinstance(rewards, Distribution):
                 given = rewards if mdp.given_distribution is None else mdp.given_distribution
-                found.update(domain=fixed_domain(given, given.shape() if mdp.pays_on_transitions else mdp.space.shape))
-                found.update(atoms=atoms_of(given))
+                shape = (*mdp.batch_shape, *(given.shape()[-3:] if mdp.pays_on_transitions else mdp.space.shape))
+                found.update(domain=fixed_domain(given, shape, spec.shape), atoms=atoms_of(given))
                 rewards = capture_rewards(rewards, mdp.reward_shape)
         return Outputs(rows, rewards, recorder.values, recorder.factors)
 
@@ -143,11 +150,13 @@ def _check_callable(function: Any) -> None:
 def _checked(mdp: Any) -> MDP:
     if not isinstance(mdp, MDP):
         raise TypeError(f"a prior must return a cp.MDP, but this one returned {type(mdp).__name__}")
-    if mdp.batch_shape:
-        raise ValueError(f"a prior must return one MDP, not a batch of shape {list(mdp.batch_shape)}")
+    if len(mdp.batch_shape) > 1:
+        raise ValueError(
+            f"a prior must return one MDP, or one for each group, not a batch of shape {list(mdp.batch_shape)}"
+        )
     if is_traced(mdp.space):
         raise ValueError("initial, allowed and terminal are known to the agents, so cannot depend on a sampled value")
-    require_room_for_rows(mdp.support.shape)
+    require_room_for_rows(mdp.rows.shape)
     return mdp
 
 

@@ -3,6 +3,7 @@
 from .adaptive import AdaptivePrior
 from .conjugate import LEARNT_REWARDS, dirichlet, final_rewards, like
 from .from_log import LogPrior
+from .pooled import pooled
 from .regimes import one_of
 
-__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "LogPrior", "dirichlet", "final_rewards", "like", "one_of"]
+__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "LogPrior", "dirichlet", "final_rewards", "like", "one_of", "pooled"]

@@ -38,6 +38,14 @@ def dirichlet(
         support: the possible transitions, as `cp.MDP` takes them.
         known: `initial`, `allowed`, `terminal`, `state_names` and `action_names`, passed to `cp.MDP`.
     """
+    weights, layout = row_weights(states, actions, concentration, rewards, support, known)
+    return functools.partial(dirichlet_prior, weights, layout, rewards, (reward_mean, reward_scale, noise), known)
+
+
+def row_weights(
+    states: int, actions: int, concentration: Any, rewards: Any, support: Any, known: Any
+) -> tuple[np.ndarray, Support]:
+    """Check the arguments of a ready prior, and give its concentrations and their layout."""
     pairs = whole_number("states", states), whole_number("actions", actions)
     if isinstance(rewards, str) and rewards not in LEARNT_REWARDS:
         raise ValueError(f"rewards must be an array or one of {', '.join(LEARNT_REWARDS)}, not {rewards!r}")
@@ -46,7 +54,7 @@ def dirichlet(
     weights = np.asarray(concentration, float)
     if weights.ndim and weights.shape[-1] == states != layout.shape[-1]:
         weights = layout.compress(np.broadcast_to(weights, (*pairs, states)))
-    return functools.partial(dirichlet_prior, weights, layout, rewards, (reward_mean, reward_scale, noise), known)
+    return weights, layout
 
 
 def dirichlet_prior(weights: Any, support: Support, rewards: Any, scales: tuple[Any, ...], known: Any) -> MDP:

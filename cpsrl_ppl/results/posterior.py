@@ -25,6 +25,7 @@ from ..sampling import sampler_for
 from ..sampling.base import Evidence, Health, Trace
 from ..sampling.mixing import r_hat_of_sites
 from ..spec.experience import Experience
+from ..spec.groups import unstack
 from ..spec.mdp import MDP
 
 _CHAINS = 256
@@ -74,12 +75,12 @@ class Posterior:
         return self._evidence.error
 
     def sample(self, n: int, seed: int = 0) -> MDP:
-        """A batch of n MDPs."""
-        return self._draw(n, seed).mdps
+        """A batch of n MDPs, or `[n, G]` with groups."""
+        return unstack(self.draw(n, seed).mdps)
 
     def sample_sites(self, n: int, seed: int = 0) -> dict[str, np.ndarray]:
         """The values of the prior's sites, deterministic ones included, behind `sample(n, seed)`."""
-        return site_values(self.prior, self._draw(n, seed))
+        return site_values(self.prior, self.draw(n, seed))
 
     @with_float64
     def to_datatree(self, draws: int | None = None, seed: int = 0, observations: int = 2000) -> xr.DataTree:
@@ -143,7 +144,8 @@ class Posterior:
         return self._sampler.trace(self.prior.model, self._fitted.state, CHAINS, count // CHAINS, rng)
 
     @with_float64
-    def _draw(self, n: int, seed: int) -> Draws:
+    def draw(self, n: int, seed: int) -> Draws:
+        """What lies behind `sample`, with any groups still stacked."""
         n, model, path = whole_number("n", n), self.prior.model, (self._seed, whole_number("seed", seed, 0))
         require_memory(16.0 * n * math.prod(model.space.support.shape), f"a batch of {n:,} MDPs", "draw fewer at once")
         refit = self._sampler.update(model, self._fitted.state, self._seen, n, Stream.POSTERIOR_SITES.generator(*path))

@@ -5,6 +5,7 @@ import functools
 import html
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..analysis.datatree import labels
 from ..analysis.run_summaries import summarise_run
 from ..analysis.scaling import difference_table, regret_table, slope_table
 from ..inference.prior import compile_prior
@@ -24,6 +26,7 @@ from ..sampling.base import Health
 from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
 from ..storage.files import FORMAT_VERSION
+from ..team.sharing import Instant, Sharing
 from . import run_file
 from .posterior import Posterior
 
@@ -33,7 +36,8 @@ class Run:
     """Regret per agent over time, with the settings that produced it.
 
     `data` always has the dimensions strategy, agents, replication and step. The properties drop the first two
-    unless `simulate` was given a list for them.
+    unless `simulate` was given a list for them. A list of sharing rules adds the dimension sharing, and the
+    checkpoints are then those of its first rule.
     """
 
     data: xr.Dataset
@@ -53,8 +57,8 @@ class Run:
             "agents": study.agents,
             "replication": sorted({task.replication for task in outcomes}),
         }
-        shape = tuple(len(labels) for labels in axes.values())
-        ordered = [outcomes[Task(*labels)] for labels in pd.MultiIndex.from_product(list(axes.values()))]
+        shape = tuple(len(each) for each in axes.values())
+        ordered = [outcomes[Task(*task)] for task in pd.MultiIndex.from_product(list(axes.values()))]
         records = np.array([outcome.records for outcome in ordered]).reshape(*shape, len(RegretTotals._fields), -1)
         variables = {name: ((*axes, "step"), records[..., i, :]) for i, name in enumerate(RegretTotals._fields)}
         if refits := max(len(outcome.health) for outcome in ordered):
@@ -63,6 +67,11 @@ class Run:
                 row[: len(outcome.health)] = [(step, *health) for step, health in outcome.health]
             for i, name in enumerate(("step", *Health._fields)):
                 variables[f"refit_{name}"] = ((*axes, "refit"), table[..., i].reshape(*shape, refits))
+        sizes = np.array(study.agents)[:, None]
+        if study.sharing != Instant():
+            rounds = np.reshape([outcome.rounds for outcome in ordered], shape)
+            variables["rounds"] = tuple(axes), rounds
+            variables["messages"] = tuple(axes), rounds * study.sharing.messages_per_round(sizes)
         prior, own, function = study.prior, study.prior.named, study.prior.traced.function
         space = replace(
             own,
@@ -70,7 +79,17 @@ class Run:
             allowed=(study.env or own).allowed,
             state_names=own.state_names or (env or own).state_names,
             action_names=own.action_names or (env or own).action_names,
+            group_names=own.group_names or (env or own).group_names,
         )
+        coords = axes | {"step": study.times}
+        if study.groups is not None:
+            members = np.array([np.bincount(study.groups[:n], minlength=space.group_count) for n in study.agents])
+            totals = np.reshape([outcome.group_regrets for outcome in ordered], (*shape, -1))  # type: ignore[arg-type]
+            variables["group_regret"] = (*axes, "group"), totals / np.where(members, members, np.nan)[:, None]
+            coords["group"] = labels(space.group_labels)
+        elif space.groups:
+            variables["group_regret"] = (*axes, "group"), records[..., 0, -1:]
+            coords["group"] = labels(space.group_labels)
         settings = {
             "prior": getattr(getattr(function, "func", function), "__qualname__", type(function).__name__),
             "route": prior.routing.route,
@@ -78,7 +97,9 @@ class Run:
             "protocol": type(study.protocol).__name__.lower(),
             **dataclasses.asdict(study.protocol),
             "steps": study.steps,
-            "states": space.shape[0],
+            **({"groups": space.groups} if space.groups else {}),
+            **({} if study.sharing == Instant() else {"sharing": repr(study.sharing)}),
+            "states": space.member_shape[0],
             "actions": space.shape[1],
             "env": "fixed" if study.env else f"drawn from the {'posterior' if study.start else 'prior'}",
             **({"logged_steps": study.start.steps} if study.start else {}),
@@ -90,7 +111,31 @@ class Run:
             "versions": versions(),
         } | ({"failures": failures} if failures else {})
         kept = {task: outcome for task, outcome in outcomes.items() if outcome.snapshots}
-        return cls(xr.Dataset(variables, axes | {"step": study.times}), settings, study, kept, space)
+        return cls(xr.Dataset(variables, coords), settings, study, kept, space)
+
+    @classmethod
+    def across(cls, runs: dict[str, Self]) -> Self:
+        """One run from those of a study under several sharing rules, by their labels."""
+        first, refits = next(iter(runs.values())), max(run.data.sizes.get("refit", 0) for run in runs.values())
+        parts = [run.data.assign(run._traffic) for run in runs.values()]
+        parts = [each.pad(refit=(0, refits - each.sizes["refit"])) if refits else each for each in parts]
+        data = xr.concat(parts, "sharing").assign_coords(sharing=list(runs))
+        swept = ["sharing", *first.settings["swept"]]
+        return replace(first, data=data, settings=first.settings | {"sharing": list(runs), "swept": swept})
+
+    def under(self, rule: Sharing | str | None = None) -> Self:
+        """The part of a run over several sharing rules that used this one, by default the first."""
+        swept, rules = "sharing" in self.data.dims, self.settings.get("sharing", repr(Instant()))
+        rules = rules if swept else [rules]
+        if (label := rules[0] if rule is None else str(rule)) not in rules:
+            raise ValueError(f"this run's sharing rules are {rules}, not {label!r}")
+        if not swept:
+            return self
+        settings = self.settings | {"sharing": label, "swept": self.settings["swept"][1:]}
+        if label not in self._parts:  # kept, so that its measurements are made only once
+            part = replace(self, data=self.data.sel(sharing=label, drop=True), settings=settings)
+            self._parts[label] = part if label == rules[0] else replace(part, outcomes=None, stored={})
+        return self._parts[label]
 
     @property
     def regret(self) -> xr.DataArray:
@@ -106,6 +151,23 @@ class Run:
     def epochs(self) -> xr.DataArray:
         """How many times the team planned."""
         return self._as_asked(self.data["epochs"].isel(step=-1, drop=True).astype(int))
+
+    @property
+    def rounds(self) -> xr.DataArray:
+        """How many times the team exchanged news. By default that is after every step."""
+        return self._as_asked(self._traffic["rounds"])
+
+    @property
+    def messages(self) -> xr.DataArray:
+        """How many were sent: to and from a hub for each agent in a round, or along each link of a network."""
+        return self._as_asked(self._traffic["messages"])
+
+    @property
+    def group_regret(self) -> xr.DataArray:
+        """Final regret per agent in each group, against that group's own optimum. NaN for a group without agents."""
+        if "group_regret" not in self.data:
+            raise ValueError("this run has no groups: its prior returns a single MDP")
+        return self._as_asked(self.data["group_regret"])
 
     @property
     def health(self) -> xr.Dataset:
@@ -128,17 +190,17 @@ class Run:
         return self.settings["replications"] - self.data.sizes["replication"]
 
     def summary(self) -> pd.DataFrame:
-        """Final regret per agent and its standard error, by strategy and team size."""
-        table = regret_table(self.data_with_warning())
+        """Final regret per agent and its standard error, by any list of sharing rules, strategy and team size."""
+        table = self._by_rule(regret_table)
         return table.assign(left_out=self.left_out) if self.left_out else table
 
     def slopes(self) -> pd.DataFrame:
         """The fitted exponent of final regret against team size; if episodic, also without the first episode."""
-        return slope_table(self.data_with_warning(), self.settings["protocol"] == "episodic")
+        return self._by_rule(lambda data: slope_table(data, self.settings["protocol"] == "episodic"))
 
     def differences(self) -> pd.DataFrame:
         """Each strategy's final regret less the first's, paired by replication, with its standard error."""
-        return difference_table(self.data_with_warning())
+        return self._by_rule(difference_table)
 
     @functools.cached_property
     def snapshots(self) -> xr.Dataset:
@@ -150,6 +212,8 @@ class Run:
     @functools.cached_property
     def inspection(self) -> dict[str, xr.Dataset]:
         """The measurements behind `cp.diagnostics`, made on first use. There are none without checkpoints."""
+        if "sharing" in self.data.dims:
+            return self.under().inspection
         if self.study and self.outcomes:
             return summarise_run(self.study, self.outcomes)
         return {name: group for name, group in self.stored.items() if name != "snapshots"}
@@ -225,6 +289,23 @@ class Run:
         if self.left_out:
             warnings.warn(f"this leaves out {self.left_out} failed replications, which may bias it", stacklevel=1)
         return self.data
+
+    @functools.cached_property
+    def _parts(self) -> dict[str, Self]:
+        return {}
+
+    @property
+    def _traffic(self) -> xr.Dataset:
+        if "rounds" in self.data:
+            return self.data[["rounds", "messages"]]
+        rounds = xr.full_like(self.data["epochs"].isel(step=-1, drop=True), self.settings["steps"], int)
+        return xr.Dataset({"rounds": rounds, "messages": rounds * Instant().messages_per_round(rounds["agents"])})
+
+    def _by_rule(self, table: Callable[[xr.Dataset], pd.DataFrame]) -> pd.DataFrame:
+        if "sharing" not in (data := self.data_with_warning()).dims:
+            return table(data)
+        tables = {rule: table(data.sel(sharing=rule, drop=True)) for rule in self.settings["sharing"]}
+        return pd.concat(tables, names=["sharing"])
 
     def _as_asked[T: (xr.DataArray, xr.Dataset)](self, values: T) -> T:
         return values.squeeze(

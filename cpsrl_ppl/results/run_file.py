@@ -58,7 +58,8 @@ def pack_space(space: MDPSpec) -> xr.Dataset:
         "allowed": (_PAIR, space.allowed),
         "mask": ((*_PAIR, "slot"), np.array(support.mask)),
     } | ({} if support.is_dense else {"successors": ((*_PAIR, "slot"), support.successors)})
-    return xr.Dataset(variables, attrs={"names": json.dumps([space.state_names, space.action_names], default=str)})
+    names = [space.state_names, space.action_names, *([space.group_names, space.groups] if space.groups else [])]
+    return xr.Dataset(variables, attrs={"names": json.dumps(names, default=str)})
 
 
 def unpack_space(packed: xr.Dataset) -> MDPSpec:

@@ -58,6 +58,13 @@ def to_host[T](tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def block_of(array: Array, number: Array, size: int) -> Array:
+    """One of the equal blocks along the first axis. Its number may be traced."""
+    if is_traced((array, number)):
+        return jax.lax.dynamic_slice_in_dim(array, number * size, size)
+    return array[number * size : (number + 1) * size]
+
+
 def joined[T](batches: Sequence[T]) -> T:
     """Concatenate pytrees of arrays along their first axis."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)

@@ -42,6 +42,12 @@ class TemperedDensity(NamedTuple):
     new: Statistics
     old_has_factors: Array  # not so at the very start, when the chains are plain draws from the sites
 
+    @classmethod
+    def of(cls, model: Model, old: Statistics, new: Statistics, old_has_factors: bool) -> "TemperedDensity":
+        """On the device, where it stays for the many calls of a refit."""
+        old, new = model.condensed(old, new)
+        return jax.device_put(cls(model, old, new, np.bool_(old_has_factors)))
+
     def potential(self, position: Array, beta: Array) -> Array:
         assert self.model.latents is not None
         point = self.model.latents.at(position)

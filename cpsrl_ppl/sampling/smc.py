@@ -29,7 +29,7 @@ class SMC(Sampler):
     ) -> SMCState:
         assert model.latents is not None
         nothing, d = like.cleared(), model.latents.layout.continuous
-        density = jax.device_put(TemperedDensity(model, nothing, nothing, np.False_))
+        density = TemperedDensity.of(model, nothing, nothing, False)
         chains = density.chains_at(model.latents.draw(rng, self.chains, stratum), 0.0)
         return SMCState(chains, nothing, False, Metric.unit(d), max(d, 1) ** -0.25, 0, None, 0, Evidence(0.0, 0.0))
 
@@ -43,7 +43,7 @@ class SMC(Sampler):
             draws, health = model.latents.draw(rng, rounds * size), Health(ess=rounds * size)
         else:
             old = model.trimmed(state.statistics, statistics.capacity)
-            density = jax.device_put(TemperedDensity(model, old, statistics, np.bool_(state.has_factors)))
+            density = TemperedDensity.of(model, old, statistics, state.has_factors)
             run = Tempering(density, state, int(statistics.visits.sum()), rng, self.moves)
             draws, health = np.concatenate([run.next_round() for _ in range(rounds)]), run.health
             state = run.state(statistics)
@@ -113,4 +113,4 @@ def _is_prior(model: Model, statistics: Statistics) -> bool:
 
 def _density_of(model: Model, state: SMCState) -> TemperedDensity:
     statistics = model.trimmed(state.statistics)
-    return jax.device_put(TemperedDensity(model, statistics, statistics, np.True_))
+    return TemperedDensity.of(model, statistics, statistics, True)

@@ -11,10 +11,11 @@ from ..runtime.arrays import Array, pytree
 from ..runtime.checks import first_true_index, whole_number
 from .domain import ANY_REWARD, RewardDomain
 from .endings import UNNAMED
+from .groups import group_indices
 from .labels import align
 from .mdp_spec import MDPSpec, make_spec
 from .statistics import Moments, RawRewards, Statistics
-from .steps import Steps, validate
+from .steps import Steps, checked_indices, validate
 from .support import Support, require_room_for_rows
 
 _SOURCE = "the experience holds"
@@ -22,7 +23,7 @@ _SOURCE = "the experience holds"
 
 @pytree
 class Experience(Statistics):
-    """What a team has seen."""
+    """What a team has seen. With groups, row g * S + s of `visits` and its other tables is state s of group g."""
 
     space: MDPSpec
     # [S, A, 3]: each pair's lowest reward, its highest, and one that is not whole; NaN where there is none.
@@ -41,11 +42,11 @@ class Experience(Statistics):
 
     @classmethod
     def from_counts(cls, counts: Any) -> Self:
-        """From transition counts `[S, A, S]`. It holds no rewards, so beliefs about them stay at the prior."""
+        """From transition counts `[S, A, S]` or `[G, S, A, S]`. It holds no rewards, so teaches nothing about them."""
         counts = np.asarray(counts)
-        if counts.ndim != 3 or counts.shape[0] != counts.shape[2] or counts.dtype.kind not in "biuf":
-            raise ValueError(f"counts must be numbers of shape [S, A, S], not {list(counts.shape)}")
-        space = make_spec(Support.full(*counts.shape[:2]))
+        if counts.ndim not in (3, 4) or counts.shape[-3] != counts.shape[-1] or counts.dtype.kind not in "biuf":
+            raise ValueError(f"counts must be numbers of shape [S, A, S] or [G, S, A, S], not {list(counts.shape)}")
+        space, counts = _full_space(counts.shape[:-1]), counts.reshape(-1, *counts.shape[-2:])
         if bad := first_true_index(~((counts >= 0) & (counts < 2.0**62) & (counts == np.round(counts)))):
             raise ValueError(f"the count of {space.describe(*bad)} is {counts[bad]}, not a whole number >= 0")
         counts = counts.astype(np.int64)
@@ -53,22 +54,50 @@ class Experience(Statistics):
 
     @classmethod
     def from_transitions(
-        cls, states: Any, actions: Any, rewards: Any, next_states: Any, *, shape: tuple[int, int]
+        cls, states: Any, actions: Any, rewards: Any, next_states: Any, *, shape: tuple[int, ...], groups: Any = None
     ) -> Self:
-        """From equally long arrays of indices and rewards, for an MDP of `shape = (S, A)`."""
-        S, A = (whole_number("each entry of shape", size) for size in shape)
-        require_room_for_rows((S, A, S))
-        return cls.empty(make_spec(Support.full(S, A))).including(states, actions, rewards, next_states)
+        """From equally long arrays of indices and rewards, for an MDP of `shape = (S, A)`.
+
+        With the index of each step's group in `groups`, the shape is `(G, S, A)`.
+        """
+        shape = tuple(whole_number("each entry of shape", size) for size in shape)
+        if len(shape) not in (2, 3):
+            raise ValueError(f"shape must be (S, A), or (G, S, A) with groups, not {shape}")
+        require_room_for_rows((*shape, shape[-2]))
+        return cls.empty(_full_space(shape)).including(states, actions, rewards, next_states, groups)
 
     @property
     def counts(self) -> np.ndarray:
-        """Transition counts `[S, A, S]`."""
-        return self.space.support.expand(np.array(self.transition_counts))
+        """Transition counts `[S, A, S]`, or `[G, S, A, S]` with groups."""
+        space, counts = self.space, np.array(self.transition_counts)
+        return space.member.support.expand(counts if space.groups is None else counts.reshape(-1, *space.member_shape))
 
-    def including(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> Self:
-        """This experience plus these steps, which are checked first."""
-        steps = Steps.of(self.space.shape, states, actions, rewards, next_states)
-        return self.merge(validate(steps, self.space, "the steps hold")[0])
+    def including(self, states: Any, actions: Any, rewards: Any, next_states: Any, groups: Any = None) -> Self:
+        """This experience plus these steps, which are checked first. `groups` holds the index of each one's group."""
+        space, (S, A, _) = self.space, self.space.member_shape
+        steps = Steps.of((S, A), states, actions, rewards, next_states)
+        if (groups is None) != (space.groups is None):
+            raise ValueError("steps need groups= exactly if their experience has groups, as one of shape (G, S, A) has")
+        if groups is not None:
+            if len(indices := checked_indices("groups", groups, space.group_count)) != len(steps.states):
+                raise ValueError("groups must be as long as states")
+            steps = steps.in_groups(indices, S)
+        return self.merge(validate(steps, space, "the steps hold")[0])
+
+    def without_groups(self) -> Self:
+        """All the groups' steps taken together."""
+        (S, A, K), raw, extremes = self.space.member_shape, self.raw_rewards, self.extreme_rewards
+        index = np.arange(self.visits.size).reshape(self.visits.shape) % (S * A)
+        counts = np.reshape(self.transition_counts, (-1, S, A, K)).sum(0)
+        moments = (each.pooled(index, (S, A)) if each else None for each in (self.rewards, self.log_rewards))
+        if raw:
+            pairs, values, after = raw.used
+            raw = RawRewards.of(pairs % (S * A), values, None if after is None else after % S)
+        if extremes is not None:
+            known = np.nonzero(~np.isnan(extremes))
+            extremes = _widened(np.full((S, A, 3), np.nan), index[known[:2]], extremes[known])
+        space = replace(self.space.member, group_names=None)
+        return type(self)(counts, counts.sum(-1), next(moments), next(moments), raw, space, extremes)
 
     def merge(self, steps: Steps) -> Self:
         merged = Statistics.merge(self, steps)
@@ -87,9 +116,10 @@ class Experience(Statistics):
     def relabelling(self, space: MDPSpec, restarts: bool = False) -> Callable[[Steps], tuple[Steps, Any]]:
         """A function that gives some of these steps the indices of another space, and passes them to `validate`."""
         s, a, k = np.nonzero(self.transition_counts)
-        states, actions = align(
-            self.space, space, np.concatenate([s, np.asarray(self.space.support.successors)[s, a, k]]), a
-        )
+        used, S = np.concatenate([s, np.asarray(self.space.support.successors)[s, a, k]]), self.space.member_shape[0]
+        states, actions = align(self.space.member, space.member, used % S, a)
+        offsets = space.member_shape[0] * self._groups_within(space, np.unique(s // S))
+        states = np.where(states == UNNAMED, UNNAMED, offsets[:, None] + states).ravel()
 
         def relabel(steps: Steps) -> tuple[Steps, Any]:
             after = states[steps.next_states]
@@ -98,11 +128,28 @@ class Experience(Statistics):
 
         return relabel
 
+    def _groups_within(self, space: MDPSpec, used: np.ndarray) -> np.ndarray:
+        """The index in another space of each of its groups. One without groups takes them all together."""
+        own, index = self.space, np.zeros(self.space.group_count, np.int64)
+        if own.groups is None and space.group_count > 1 and len(used):
+            raise ValueError(
+                f"the prior has {space.groups} groups, but the experience does not say whose each step is: read the "
+                'log with columns={"group": NAME}'
+            )
+        if own.groups and space.groups:
+            if own.group_names is None and own.groups != space.groups:
+                raise ValueError(f"the experience has {own.groups} groups, but the prior has {space.groups}")
+            names = own.group_names
+            index[used] = group_indices(space, [names[i] for i in used], _SOURCE) if names else used
+        return index
+
     def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> Self:
         """The same experience in the layout of a prior's space and reward domain, which must allow all of it.
 
-        States and actions that have names are matched by name, and others by position.
+        States and actions that have names are matched by name, and others by position. So are groups.
         """
+        if self.space.groups and space.groups is None:
+            return self.without_groups().within(space, domain, restarts)
         own, (s, a, k) = self.space, np.nonzero(self.transition_counts)
         relabel = self.relabelling(space, restarts)
         edges, kept = relabel(Steps(s, a, np.zeros(len(s)), np.asarray(own.support.successors)[s, a, k]))
@@ -152,8 +199,13 @@ class Experience(Statistics):
             )
 
     def __repr__(self) -> str:
-        S, A = self.space.shape
-        return f"Experience(states={S}, actions={A}, transitions={np.sum(self.visits)})"
+        (S, A, _), groups = self.space.member_shape, f"groups={self.space.groups}, " if self.space.groups else ""
+        return f"Experience({groups}states={S}, actions={A}, transitions={np.sum(self.visits)})"
+
+
+def _full_space(shape: tuple[int, ...]) -> MDPSpec:
+    space = make_spec(Support.full(*shape[-2:]))
+    return space.stacked(shape[0]) if len(shape) == 3 else space
 
 
 def _widened(extremes: np.ndarray, pairs: np.ndarray, rewards: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -11,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from ..runtime.arrays import Array, aligned_copy, array_module, is_traced, to_host, with_float64
 from ..runtime.checks import first_true_index
-from .mdp_spec import SUM_TOLERANCE, MDPSpec, make_spec
+from .mdp_spec import SUM_TOLERANCE, MDPSpec, checked_names, make_spec
 from .means import mean_of, unwrapped
 from .rewards import Pointwise, entries, pointwise, relaid
 from .support import Support
@@ -19,6 +20,7 @@ from .toy_text import read_model
 
 ROUNDING = 1e-6  # how far below zero float32 can round a probability
 _UNDERFLOW = 1e-36  # NumPyro draws such a number, and never 0, for a concentration of 0
+_BATCH = "for groups that share their transitions, give jnp.broadcast_to(transitions, (G, S, A, S))"
 
 
 @jax.tree_util.register_pytree_node_class
@@ -33,6 +35,7 @@ class MDP:
         terminal: a mask `[S]` of states that pay nothing and are never left. Their rows are ignored.
         support: the possible transitions, as a `Support`, a mask `[S, A, S]` or a networkx graph.
         state_names, action_names: labels for every output.
+        group_names: for a batch `[G]` that gives each group of agents an MDP of its own.
     """
 
     space: MDPSpec
@@ -52,11 +55,14 @@ class MDP:
         support: Support | nx.Graph | Any = None,
         state_names: Iterable[Hashable] | None = None,
         action_names: Iterable[Hashable] | None = None,
+        group_names: Iterable[Hashable] | None = None,
     ) -> None:
         rows = _numbers("transitions", transitions)
         action_names = None if action_names is None else tuple(action_names)
         support = _support_of(rows, support, action_names)
         self.space = make_spec(support, initial, allowed, terminal, state_names, action_names)
+        if group_names is not None:
+            self.space = replace(self.space, group_names=_group_names(group_names, rows.shape))
         if not is_traced((rows, self.space)):
             self.check_rows(rows)
             rows = without_rounding(rows)
@@ -161,6 +167,11 @@ class MDP:
     def action_names(self) -> list[Hashable]:
         return self.space.actions
 
+    @property
+    def group_names(self) -> list[Hashable] | None:
+        """The names along the batch's last axis, if it has any."""
+        return list(self.space.group_names) if self.space.group_names else None
+
     def __len__(self) -> int:
         if not self.batch_shape:
             raise TypeError("this is a single MDP, not a batch")
@@ -173,11 +184,14 @@ class MDP:
     def __getitem__(self, index: Any) -> Self:
         """One MDP, or several, of a batch."""
         index, shape = np.arange(len(self))[index], self.reward_shape
+        space = self.space
+        if space.group_names and len(self.batch_shape) == 1:
+            space = replace(space, group_names=tuple(space.group_names[i] for i in index) if index.ndim == 1 else None)
         if not isinstance(self.reward_model, Distribution):
-            return self.assemble(self.space, self.rows[index], self.reward_model[index])
+            return self.assemble(space, self.rows[index], self.reward_model[index])
         pairs = np.arange(math.prod(shape[1:])).reshape(shape[1:])
         rewards = entries(self.reward_model, shape, np.add.outer(index * pairs.size, pairs))
-        return self.assemble(self.space, self.rows[index], rewards if is_traced(rewards) else to_host(rewards))
+        return self.assemble(space, self.rows[index], rewards if is_traced(rewards) else to_host(rewards))
 
     def __repr__(self) -> str:
         batch = f", batch={list(self.batch_shape)}" if self.batch_shape else ""
@@ -186,6 +200,7 @@ class MDP:
     def _reward_model_of(self, rewards: Any) -> Array | Distribution:
         pairs, support = self.rows.shape[:-1], self.support
         S, A = self.space.shape
+        batch = f", after the transitions' own {list(pairs[:-2])} if need be" if self.batch_shape else ""
         if isinstance(rewards, Distribution):
             shape, is_scalar = rewards.shape(), not unwrapped(rewards).event_shape
             if is_scalar and shape in ((S, A), pairs):
@@ -195,8 +210,8 @@ class MDP:
                 index = index if shape[-1] == support.shape[-1] else support.compress(index)
                 return with_float64(pointwise)(rewards, shape, np.broadcast_to(index, self.rows.shape))
             raise ValueError(
-                f"the reward distribution must have batch shape [S, A] = {[S, A]} or [S, A, S] = {[S, A, S]}, "
-                f"not {list(shape)}: use .expand([{S}, {A}])"
+                f"the reward distribution must have batch shape [S, A] = {[S, A]} or [S, A, S] = {[S, A, S]}{batch}, "
+                f"not {list(shape)}: {_BATCH if shape[1:] == pairs else f'use .expand({list(pairs)})'}"
             )
         known = _numbers("rewards", rewards)
         xp = array_module(known)
@@ -206,7 +221,8 @@ class MDP:
             known = known if known.shape[-1] == support.shape[-1] else support.compress(known)
             return xp.broadcast_to(known, self.rows.shape)
         raise ValueError(
-            f"rewards must have shape [S, A] = {[S, A]} or [S, A, S] = {[S, A, S]}, not {list(known.shape)}"
+            f"rewards must have shape [S, A] = {[S, A]} or [S, A, S] = {[S, A, S]}{batch}, not {list(known.shape)}"
+            + (f": {_BATCH}" if known.shape[1:] == pairs else "")
         )
 
     def check_rows(self, rows: np.ndarray) -> None:
@@ -246,6 +262,12 @@ def _numbers(name: str, value: Any) -> Array:
         return aligned_copy(np.asarray(value, dtype=float))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def _group_names(labels: Iterable[Hashable], shape: tuple[int, ...]) -> tuple[Hashable, ...] | None:
+    if len(shape) < 4:
+        raise ValueError(f"group_names needs transitions of shape [G, S, A, S], not {list(shape)}: {_BATCH}")
+    return checked_names("group_names", labels, shape[-4])
 
 
 def _support_of(rows: Array, declared: Any, action_names: tuple[Hashable, ...] | None) -> Support:

@@ -1,5 +1,6 @@
 """What is known of an MDP before any learning: its states, actions, support and start. Users see it as `.space`."""
 
+import itertools
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -21,6 +22,10 @@ class MDPSpec:
     terminal: Array  # [S]
     state_names: tuple[Hashable, ...] | None = static(default=None)
     action_names: tuple[Hashable, ...] | None = static(default=None)
+    group_names: tuple[Hashable, ...] | None = static(default=None)
+    # How many groups are stacked along the axis of states, as `groups.py` describes. The names and the start
+    # distribution are then those of each group.
+    groups: int | None = static(default=None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -28,8 +33,46 @@ class MDPSpec:
 
     @property
     def states(self) -> list[Hashable]:
-        """The states' names, or their indices."""
-        return list(self.state_names or range(self.shape[0]))
+        """The states' names, or their indices. With groups, each is a pair of a group and a state."""
+        names = list(self.state_names or range(self.member_shape[0]))
+        return names if self.groups is None else list(itertools.product(self.group_labels, names))
+
+    @property
+    def group_labels(self) -> list[Hashable]:
+        """The groups' names, or their indices."""
+        return list(self.group_names or range(self.group_count))
+
+    @property
+    def group_count(self) -> int:
+        return self.groups or 1
+
+    @property
+    def member_shape(self) -> tuple[int, int, int]:
+        """`(S, A, K)` for one group."""
+        S, A, K = self.support.shape
+        return S // self.group_count, A, K
+
+    @property
+    def member(self) -> Self:
+        """The space of one group."""
+        if self.groups is None:
+            return self
+        S, mask = self.member_shape[0], self.support.mask
+        # A prior's own space leaves out the transitions that it rules out, which may differ between groups.
+        mask = mask[:S] if is_traced(mask) else mask.reshape(-1, *self.member_shape).any(0)
+        known = {name: getattr(self, name)[:S] for name in ("initial", "allowed", "terminal")}
+        return replace(self, support=Support(self.support.successors[:S], mask), groups=None, **known)
+
+    def stacked(self, groups: int) -> Self:
+        """The space of this many groups, which each have this one."""
+        if self.group_names and len(self.group_names) != groups:
+            raise ValueError(f"group_names holds {len(self.group_names)} names, but there are {groups} groups")
+        offsets = len(self.initial) * np.arange(groups, dtype=np.int32)[:, None, None, None]
+        support = Support(np.concatenate(self.support.successors + offsets), np.tile(self.support.mask, (groups, 1, 1)))
+        known: Any = {
+            name: np.concatenate([getattr(self, name)] * groups) for name in ("initial", "allowed", "terminal")
+        }
+        return replace(self, support=support, groups=groups, **known)
 
     @property
     def actions(self) -> list[Hashable]:
@@ -43,15 +86,18 @@ class MDPSpec:
 
     def nameless(self) -> Self:
         """A copy without names, for compiled code: new names would make it compile again."""
-        return replace(self, support=replace(self.support, nodes=None), state_names=None, action_names=None)
+        support = replace(self.support, nodes=None)
+        return replace(self, support=support, state_names=None, action_names=None, group_names=None)
 
     def describe(self, state: int, action: int | None = None, next_state: int | None = None) -> str:
         """Name a state, pair or transition for an error message."""
-        text = f"state {self.states[state]!r}"
+        names = self.state_names or range(self.member_shape[0])
+        text = "" if self.groups is None else f"group {self.group_labels[state // len(names)]!r}, "
+        text += f"state {names[state % len(names)]!r}"
         if action is not None:
             text += f", action {self.actions[action]!r}"
         if next_state is not None:
-            text += f", next state {self.states[next_state]!r}"
+            text += f", next state {names[next_state % len(names)]!r}"
         return text
 
 
@@ -74,8 +120,8 @@ def make_spec(
         start,
         mask | (ends & ~mask.any(-1))[:, None],
         ends,
-        _names("state_names", support.nodes if state_names is None else state_names, S),
-        _names("action_names", action_names, A),
+        checked_names("state_names", support.nodes if state_names is None else state_names, S),
+        checked_names("action_names", action_names, A),
     )
     if xp is np and (stuck := first_true_index(~space.allowed.any(-1))):
         raise ValueError(f"{space.describe(*stuck)} has no allowed action: allow one, or mark it terminal")
@@ -96,7 +142,7 @@ def _flags(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     return array.astype(bool)
 
 
-def _names(name: str, labels: Iterable[Hashable] | None, count: int) -> tuple[Hashable, ...] | None:
+def checked_names(name: str, labels: Iterable[Hashable] | None, count: int) -> tuple[Hashable, ...] | None:
     if labels is None:
         return None
     names = tuple(map(_builtin, labels))

@@ -1,5 +1,6 @@
 """Sufficient statistics of steps. The host adds steps with `merge`, and compiled code with `record`."""
 
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -7,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.arrays import Array, pytree
+from ..runtime.arrays import Array, array_module, block_of, pytree
 from .steps import Steps
+
+_LENGTH = {np: "minlength", jnp: "length"}  # what each calls the size of a `bincount`
 
 
 @pytree
@@ -41,6 +44,27 @@ class Moments:
         logs = values[positive]
         return cls.of(pairs[positive], np.log(logs, out=logs), shape)
 
+    @property
+    def weight(self) -> Array:
+        """The values' total weight. Each has 1, unless they were pooled by their precisions."""
+        return self.count
+
+    def pooled(self, index: Array, shape: tuple[int, ...], weights: Array | None = None) -> "Moments":
+        """A table of this shape, in which the pairs with the same flat `index` are taken together.
+
+        With `weights`, a pair's values each have that weight in the mean and in the squared deviations.
+        """
+        xp, scale = array_module(self, index, weights), 1 if weights is None else weights
+
+        def total(table: Array) -> Array:
+            return xp.bincount(index.ravel(), table.ravel() * 1.0, **{_LENGTH[xp]: math.prod(shape)}).reshape(shape)
+
+        weight = total(own := scale * self.count)
+        mean = total(own * self.mean) / xp.where(weight > 0, weight, 1)
+        squares = total(scale * self.sum_sq_dev + own * (self.mean - mean.ravel()[index]) ** 2)
+        count = total(self.count).astype(self.count.dtype)
+        return Moments(count, mean, squares) if weights is None else _WeightedMoments(count, mean, squares, weight)
+
     def merge(self, other: Self) -> Self:
         count = self.count + other.count
         share, gap = other.count / np.maximum(count, 1), other.mean - self.mean
@@ -56,6 +80,15 @@ class Moments:
         new = mean[pairs]
         growth = (values - new) ** 2 + seen * (new - old) ** 2 / (total - seen)
         return type(self)(count, mean, self.sum_sq_dev.at[pairs].add(jnp.where(counted, growth, 0)))
+
+
+@pytree
+class _WeightedMoments(Moments):
+    total_weight: Array
+
+    @property
+    def weight(self) -> Array:
+        return self.total_weight
 
 
 @pytree
@@ -118,6 +151,11 @@ class Statistics:
     def cleared(self) -> Self:
         """No steps, in arrays of the same shapes, for which nothing compiles again."""
         return jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), self)
+
+    def of_group(self, group: Array, states: int) -> "Statistics":
+        """Those of one of the stacked groups, without its raw rewards."""
+        tables = Statistics(self.transition_counts, self.visits, self.rewards, self.log_rewards, None)
+        return jax.tree.map(lambda table: block_of(table, group, states), tables)
 
     def record(self, steps: Steps, counted: Array) -> Self:
         """In compiled code, add the `counted` ones of a batch of valid steps."""

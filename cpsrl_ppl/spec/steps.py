@@ -43,6 +43,11 @@ class Steps(NamedTuple):
     def take(self, rows: Array) -> Self:
         return jax.tree.map(lambda column: column[rows], self)
 
+    def in_groups(self, groups: np.ndarray, states: int) -> Self:
+        """With the indices that their states have once these groups, of so many `states` each, are stacked."""
+        offsets = groups * np.int64(states)
+        return self._replace(states=self.states + offsets, next_states=self.next_states + offsets)
+
     def pairs(self, actions: int) -> np.ndarray:
         """Flat indices into `[S, A]`."""
         pairs = self.states * np.int64(actions)

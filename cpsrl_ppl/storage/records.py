@@ -40,7 +40,7 @@ def unpack_statistics(arrays: Arrays) -> Statistics:
 
 
 def pack_memories(memories: Any) -> Arrays:
-    """The arrays of a strategy's memory, which may be any pytree, named by their paths in it."""
+    """The arrays of any pytree, such as a strategy's memory or a sharing rule's channel, named by their paths in it."""
     return {_path(path): leaf for path, leaf in jax.tree.leaves_with_path(memories)}
 
 

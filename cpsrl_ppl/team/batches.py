@@ -1,5 +1,6 @@
 """Dividing a team's planning among cores."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ LEAST_SHARE = 2**18  # in units of `plan_cost`: a few milliseconds, which is wor
 
 def plan_cost(config: TeamConfig) -> int:
     """Roughly, the work of one agent's plan, in cells of a dense row. A cell of a short row counts as four."""
-    S, A, K = config.model.space.support.shape
+    S, A, K = config.model.space.member_shape
     return 256 // config.width + S * A * (4 * config.short_rows if config.short_rows else K)
 
 
@@ -31,7 +32,7 @@ def plan_in_batches(
     `plan(rows, size)` gets `capacity` row numbers, of which the first `size` matter. It gives arrays with a
     row for each, which are joined.
     """
-    affordable = memory() / (4 * CELL_BYTES * config.model.space.support.mask.size)
+    affordable = memory() / (4 * CELL_BYTES * math.prod(config.model.space.member_shape))
     threads = max(int(min(count * plan_cost(config) // LEAST_SHARE, cores, affordable)), 1)
     longest = min(-(-count // (threads * config.width)) * config.width, capacity)
 

@@ -7,18 +7,29 @@ Every runner takes a `Clock` through the same calls, on NumPy arrays or in compi
     clock = clock.after_visits(...).at(time)
 
 The start of an episode ends an epoch too. Only a runner knows when that is, and says so with `ending_if`.
+
+A continuing team may have *parts* that each keep the schedule by their own counts: its groups, or the agents of a
+network. The team's epoch then ends with that of any part, and only the parts whose epochs ended take new plans.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..runtime.arrays import Array, array_module
-from ..storage.archive import Arrays, nested
+from ..storage.archive import Arrays, nested, under
 from .config import TeamConfig
 
 NEVER = np.int64(np.iinfo(np.int64).max)
 _SAVED_AS = ("time", "epoch", "began", "deadline", "visit_limits", "renewed", "due")  # the fields, in a file
+
+
+class Parts(NamedTuple):
+    """With an entry for each part."""
+
+    epoch: Array  # the team's, when its own began. 0 makes it due
+    began: Array
+    deadline: Array
 
 
 class Clock(NamedTuple):
@@ -28,19 +39,48 @@ class Clock(NamedTuple):
     deadline: Array  # the time at which it ends
     visit_limits: Array | None  # [S, A]: it ends when any pair's visits reach its limit
     renewed: Array  # the last epoch at which agents with memory had to discard it and draw afresh
+    parts: Parts | None  # the first axis of `visit_limits` divides evenly among them
     due: Array  # the epoch is over, so the next thing to do is to replan
 
     @classmethod
-    def start(cls, config: TeamConfig) -> Self:
-        zero, limits = np.int64(0), config.visit_limits(np.zeros(config.model.space.shape, np.int64))
-        return cls(zero, zero, zero, NEVER, limits, zero, np.True_)
+    def start(cls, config: TeamConfig, listeners: int | None = None) -> Self:
+        """With `listeners`, that many agents each bring visits of their own, along a first axis."""
+        space, zero = config.model.space, np.int64(0)
+        limits = config.visit_limits(np.zeros((listeners, *space.shape) if listeners else space.shape, np.int64))
+        count = listeners or space.group_count
+        parts = Parts(*np.zeros((3, count), np.int64)) if count > 1 and config.protocol.is_continuing else None
+        return cls(zero, zero, zero, NEVER, limits, zero, parts, np.True_)
 
     def begin_epoch(self, config: TeamConfig, visits: Array) -> Self:
         protocol, time, epoch = config.protocol, self.time, self.epoch + 1
-        length = protocol.replanning.max_length(time, time - self.began)
+        began = self.parts.began if self.parts else self.began
+        length = protocol.replanning.max_length(time, time - began)
         renewed = array_module(epoch).where(protocol.renews_draws(time, self.began), epoch, self.renewed)[()]
         deadline = NEVER if length is None else time + length
-        return type(self)(time, epoch, time, deadline, config.visit_limits(visits), renewed, np.False_)
+        limits, parts = config.visit_limits(visits), self.parts
+        if parts:
+            xp, by_part = array_module(self, visits), (len(parts.epoch), -1)
+            over = (parts.epoch == 0) | (time >= parts.deadline)
+            if limits is not None and self.visit_limits is not None:
+                over |= (visits >= self.visit_limits).reshape(by_part).any(-1)
+                limits = xp.where(over[:, None], limits.reshape(by_part), self.visit_limits.reshape(by_part))
+                limits = limits.reshape(visits.shape)
+            parts = Parts(*(xp.where(over, new, old) for new, old in zip((epoch, time, deadline), parts, strict=True)))
+            deadline = parts.deadline.min()
+        return type(self)(time, epoch, time, deadline, limits, renewed, parts, np.False_)
+
+    def epoch_of(self, parts: Array) -> Array:
+        """The epoch from which the plans of these parts must be."""
+        return self.parts.epoch[parts] if self.parts else self.epoch
+
+    def restarted(self) -> Self:
+        """With every agent due to draw afresh."""
+        parts = self.parts._replace(epoch=0 * self.parts.epoch) if self.parts else None
+        return self._replace(due=np.True_, renewed=self.epoch + 1, parts=parts)
+
+    def after_news(self, visits: Array) -> Self:
+        """After steps at any pairs have been added to the `visits` that plans rest on."""
+        return self if self.visit_limits is None else self.ending_if((visits >= self.visit_limits).any())
 
     def after_visits(self, visits: Array, states: Array, actions: Array, counted: Array | None = None) -> Self:
         """After steps at these pairs have been added to the pooled `visits`."""
@@ -62,9 +102,10 @@ class Clock(NamedTuple):
 
     def pack(self) -> Arrays:
         """As a file holds it."""
-        return nested(**dict(zip(_SAVED_AS, self, strict=True)))
+        parts = self.parts._asdict() if self.parts else None
+        return nested(**{name: getattr(self, name) for name in _SAVED_AS}, parts=parts)
 
     def unpack(self, arrays: Arrays) -> Self:
         """The clock that `pack` saved. Fields that are None in this one stay None."""
-        saved = (None if own is None else arrays[name][()] for name, own in zip(_SAVED_AS, self, strict=True))
-        return type(self)(*saved)
+        saved: dict[str, Any] = {name: arrays[name][()] for name in _SAVED_AS if getattr(self, name) is not None}
+        return self._replace(**saved, parts=Parts(**under(arrays, "parts")) if self.parts else None)

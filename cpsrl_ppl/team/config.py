@@ -1,5 +1,6 @@
 """What stays fixed while a team plays."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Self
@@ -34,15 +35,25 @@ class TeamConfig:
     signed: Signed = static()
     width: int = static()  # how many agents plan at once
     given_visits: Array | None = None  # [S, A]: those of a log that the team starts from, which end no epoch
+    groups: Array | None = None  # [the most agents]: the group of each, if there are several
 
     @classmethod
     def of(
-        cls, model: Model, agents: int, key: Array, protocol: TeamProtocol, strategy: Strategy, max_agents: int
+        cls,
+        model: Model,
+        agents: int,
+        key: Array,
+        protocol: TeamProtocol,
+        strategy: Strategy,
+        max_agents: int,
+        groups: np.ndarray | None = None,
     ) -> Self:
         """Teams of up to `max_agents` share compiled code."""
-        width = block_width(model.space.support.mask.size, 1 if strategy.shared else max_agents)
+        if groups is not None:
+            strategy.require_independent_plans("groups")
+        width = block_width(math.prod(model.space.member_shape), 1 if strategy.shared else max_agents)
         signed = Signed(strategy, strategy) if type(strategy) in NAMED.values() else Signed(strategy)
-        return cls(model, np.int64(agents), key, protocol, signed, width)
+        return cls(model, np.int64(agents), key, protocol, signed, width, groups=groups)
 
     @property
     def strategy(self) -> Strategy:
@@ -61,9 +72,13 @@ class TeamConfig:
     @property
     def short_rows(self) -> int | None:
         """The length of agents' rows, if the belief, the strategy and the solver all allow short ones."""
-        belief, S = self.model.transitions, self.model.space.shape[0]
+        belief, S = self.model.transitions, self.model.space.member_shape[0]
         allowed = self.strategy.supports_sparse_rows and self.protocol.solves_sparse_rows(S)
         return belief.short_rows if belief and allowed else None
+
+    def groups_of(self, agents: Array) -> Array:
+        """In compiled code, where unused rows run past the last agent. All are in group 0 if there is just one."""
+        return 0 * agents if self.groups is None else self.groups.at[agents].get(mode="clip")
 
     def visit_limits(self, visits: Array) -> Array | None:
         """The visits `[S, A]` that end the epoch: by the strategy's `growth` if set, else by the schedule."""
@@ -73,5 +88,5 @@ class TeamConfig:
         return None if limits is None else limits + given
 
     def no_policies(self, count: int) -> np.ndarray:
-        S, A = self.model.space.shape
+        S, A, _ = self.model.space.member_shape
         return np.zeros((count, self.protocol.stages, S), np.min_scalar_type(A))

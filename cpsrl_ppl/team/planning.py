@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from ..beliefs.base import TransitionBelief
-from ..inference.model import Model
+from ..inference.model import ConditionalPosterior, Model
 from ..planning.planner import UNCONVERGED
 from ..planning.world import World
 from ..ppl.isolation import isolated
@@ -58,9 +58,10 @@ def plan_agents(
     """In compiled code, plan for the first `count` requests, and write the results into those rows of `policies`.
 
     The rows must fill whole blocks of `config.width`. `solve` turns a world into what is kept of it and whether that
-    can be trusted. By default that is the protocol's policy.
+    can be trusted. By default that is the protocol's policy. The `statistics` may have a first axis, by agent.
     """
-    posterior, epoch_key = config.model.given(statistics), jax.random.fold_in(config.key, epoch - 1)
+    common = config.model.given(statistics) if statistics.visits.ndim == 2 else None
+    epoch_key = jax.random.fold_in(config.key, epoch - 1)
 
     def best_policy(world: World) -> tuple[Array, Array]:
         policy, solved = config.protocol.solve(world)
@@ -72,7 +73,8 @@ def plan_agents(
                 return column[0] if len(column) == 1 else column[row]
 
             agent, position, memory, fresh, earlier = jax.tree.map(own, requests._replace(memories=plans.memories))
-            view = replace(View.of(posterior, position, config.protocol.is_continuing), memory=memory, earlier=earlier)
+            posterior = common or config.model.given(jax.tree.map(lambda table: table[agent], statistics))
+            view = replace(_view(config, posterior, agent, position), memory=memory, earlier=earlier)
             return _plan_one(config, view, jax.random.fold_in(epoch_key, agent), fresh, solve or best_policy)
 
         policies, solved, memories = vmap_unless_single(plan, rows)
@@ -82,6 +84,11 @@ def plan_agents(
         return Plans(policies, memories, plans.failed | (~solved & (rows < count)).any())
 
     return for_blocks(count, config.width, plan_block, Plans(policies, requests.memories, np.False_))
+
+
+def _view(config: TeamConfig, posterior: ConditionalPosterior, agent: Array, position: Array) -> View:
+    own = posterior if config.groups is None else posterior.of_group(config.groups_of(agent), position)
+    return View.of(own, position, config.protocol.is_continuing)
 
 
 def _plan_one(config: TeamConfig, view: View, key: Array, fresh: Array, solve: Any) -> tuple[Any, Array, Any]:
@@ -153,7 +160,7 @@ def require_unchanged(config: TeamConfig) -> None:
 
 
 def _first_view(config: TeamConfig, statistics: Statistics) -> View:
-    return View.of(config.model.given(statistics), jnp.zeros(config.model.dimension), config.protocol.is_continuing)
+    return _view(config, config.model.given(statistics), 0, jnp.zeros(config.model.dimension))
 
 
 def _first_memory(config: TeamConfig, statistics: Statistics) -> Any:

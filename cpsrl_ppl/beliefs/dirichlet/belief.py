@@ -9,13 +9,14 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import gammaln
 
-from ...runtime.arrays import Array, pytree, static
+from ...runtime.arrays import Array, block_of, pytree, static
 from ...runtime.checks import first_true_index
 from ...spec.mdp_spec import MDPSpec
 from ...spec.statistics import Statistics
 from ...spec.support import Support
 from .. import variates
 from ..base import Parameters, Rows, TransitionBelief, normalised
+from ..exchangeable import Histogram
 from . import sticks
 
 _FLOAT32_CONCENTRATION = 2.0**24  # up to this, a row's spread is thousands of times float32's rounding
@@ -51,6 +52,18 @@ class DirichletTransitions(TransitionBelief):
 
         prior = self.concentration
         return log_rising(prior, statistics.transition_counts) - log_rising(prior.sum(-1), statistics.visits)
+
+    @staticmethod
+    def condense(statistics: Statistics, groups: int) -> tuple[Histogram, Histogram]:
+        return Histogram.of(statistics.transition_counts, groups), Histogram.of(statistics.visits, groups)
+
+    def condensed_log_evidence(self, summary: tuple[Histogram, Histogram]) -> Array:
+        counts, visits = summary
+        return counts.log_rising(self.concentration) - visits.log_rising(self.concentration.sum(-1))
+
+    def of_group(self, group: Array, states: int) -> Self:
+        own = block_of(self.concentration, group, states)
+        return type(self)(own, may_be_small=self.may_be_small, may_be_sharp=self.may_be_sharp)
 
     def sample(self, key: Array, dtype: Any) -> Rows:
         dtype = float if self.may_be_sharp else dtype

@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpyro.distributions import Distribution
 
 from ...planning import finite, stationary
@@ -34,6 +35,8 @@ def pay(mdp: MDP, key: Array, states: Array, actions: Array, slots: Array) -> Ar
 
 @pytree
 class SimulatedEnv:
+    """With several groups, `world` and `best` have a first axis by group, and the other tables are stacked."""
+
     mdp: MDP
     world: World  # in which policies are valued
     cumulative: Array  # [S, A, K]: the rows' distribution functions
@@ -48,12 +51,24 @@ class SimulatedEnv:
     @classmethod
     def of(cls, mdp: MDP, protocol: TeamProtocol, steps: int, ends: np.ndarray) -> Self:
         """`ends` marks the terminal states that the agents know of."""
+        if mdp.space.group_count > 1:
+            return _solved_groups(mdp, protocol, steps, protocol.is_continuing and bool(ends.any()))
         lists = None if is_traced(mdp) or protocol.is_continuing else _short_lists(mdp)
         return _solved(mdp, lists, protocol, steps, protocol.is_continuing and bool(ends.any()))
 
-    def start_states(self, uniforms: Array) -> Array:
-        method = "compare_all" if len(self.starts) <= 64 else "scan"
-        return jnp.searchsorted(self.starts, uniforms, side="right", method=method).astype(int)
+    def optimum(self, groups: Array) -> Array:
+        return self.best[groups] if self.best.ndim else self.best
+
+    def regret_of(self, policy: Array, group: Array) -> Array:
+        """Over an episode."""
+        world = jax.tree.map(lambda table: table[group], self.world) if self.best.ndim else self.world
+        value = self.mdp.initial[: len(self.starts)] @ finite.evaluate(world, policy)
+        return jnp.maximum(self.optimum(group) - value, 0)
+
+    def start_states(self, uniforms: Array, groups: Array) -> Array:
+        S = len(self.starts)
+        method = "compare_all" if S <= 64 else "scan"
+        return jnp.searchsorted(self.starts, uniforms, side="right", method=method).astype(int) + S * groups
 
     def step(self, key: Array, states: Array, actions: Array, ended: Array) -> tuple[Array, Array, Array]:
         """Slots, next states and rewards. Agents that have `ended` restart or stay."""
@@ -62,7 +77,8 @@ class SimulatedEnv:
         slots = (self.cumulative[states, actions, :-1] <= uniforms[:, None]).sum(-1)
         support = self.mdp.support
         moved = slots if support.is_dense else support.successors[states, actions, slots]
-        after = jnp.where(ended, self.start_states(uniforms) if self.restarts else states, moved)
+        groups = states // len(self.starts) if self.best.ndim else 0
+        after = jnp.where(ended, self.start_states(uniforms, groups) if self.restarts else states, moved)
         return slots, after, pay(self.mdp, pay_key, states, actions, slots)
 
 
@@ -75,6 +91,16 @@ def _short_lists(mdp: MDP) -> Support | None:
         return None
     successors = np.argsort(~matters, kind="stable")[..., :slots].astype(np.int32)
     return Support(successors, np.ones(successors.shape, bool))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 3))
+def _solved_groups(mdp: MDP, protocol: TeamProtocol, steps: Array, restarts: bool) -> Any:
+    space, (S, A, K) = mdp.space.member, mdp.space.member_shape
+    members = mdp.rows.reshape(-1, S, A, K), mdp.mean_rewards.reshape(-1, S, A)
+    each = lax.map(lambda parts: _solved(MDP.assemble(space, *parts), None, protocol, steps, restarts), members)
+    gaps = each.gaps.swapaxes(0, 1).reshape(protocol.stages, -1, A)
+    stacked = {"cumulative": each.cumulative.reshape(-1, A, K), "gaps": gaps, "bias": each.bias.ravel()}
+    return replace(each, mdp=mdp, starts=each.starts[0], solved=each.solved.all(), **stacked)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 4))

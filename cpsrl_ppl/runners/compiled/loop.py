@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...planning import finite
 from ...runtime.arrays import Array, array_module, wide_jit
 from ...runtime.parallel import block_width, for_blocks, put_block, vmap_unless_single
 from ...spec.statistics import Statistics
@@ -18,9 +17,10 @@ from ...team.batches import batch_plans
 from ...team.clock import Clock
 from ...team.config import TeamConfig
 from ...team.planning import Plans, Requests, plan_agents
+from ...team.sharing.base import Channel, News
 from .environment import SimulatedEnv
 
-_GROUP = 16  # agents whose steps come from one key
+_BUNDLE = 16  # agents whose steps come from one key
 
 
 class RegretTotals(NamedTuple):
@@ -44,6 +44,13 @@ class State(NamedTuple):
     records: Array  # [records, fields of RegretTotals]
     recorded: Array  # how many of those are filled in
     refused: Array  # [3]: the state, action and value of a reward that the prior rules out; a state of -1 if none
+    channel: Channel | None = None  # of the sharing rule, unless all news arrives at once
+    group_regrets: Array | None = None  # [groups]: the regret so far of all of each one's agents
+
+    @property
+    def known(self) -> Statistics:
+        """The data on which a plan made now would rest."""
+        return self.channel.known if self.channel else self.statistics
 
 
 class JudgedPlans(NamedTuple):
@@ -66,7 +73,9 @@ def plan_and_judge(
     config: TeamConfig, env: SimulatedEnv, statistics: Statistics, epoch: Array, requests: Requests, count: Array
 ) -> JudgedPlans:
     plans = batch_plans(config, statistics, epoch, requests, count)
-    return JudgedPlans(plans.policies, _policy_regrets(config, env, plans.policies, count), plans.failed)
+    return JudgedPlans(
+        plans.policies, _policy_regrets(config, env, plans.policies, requests.agents, count), plans.failed
+    )
 
 
 @wide_jit
@@ -101,27 +110,27 @@ def advance(
 
 
 def _step_width(state: State) -> int:
-    return max(_GROUP, block_width(state.statistics.visits.size, len(state.states)))
+    return max(_BUNDLE, block_width(state.statistics.visits.size, len(state.states)))
 
 
-def _by_groups(draw: Callable[..., Any], key: Array, agents: Array, *columns: Array) -> Any:
+def _by_bundles(draw: Callable[..., Any], key: Array, agents: Array, *columns: Array) -> Any:
     """`draw(key, *columns)` for a block of agents, with keys that do not depend on how wide blocks are."""
 
-    def group(i: Array) -> Any:
-        members, *own = (column.reshape(-1, _GROUP)[i] for column in (agents, *columns))
+    def bundle(i: Array) -> Any:
+        members, *own = (column.reshape(-1, _BUNDLE)[i] for column in (agents, *columns))
         return draw(jax.random.fold_in(key, members[0]), *own)
 
-    return jax.tree.map(jnp.ravel, vmap_unless_single(group, np.arange(len(agents) // _GROUP)))
+    return jax.tree.map(jnp.ravel, vmap_unless_single(bundle, np.arange(len(agents) // _BUNDLE)))
 
 
-def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, count: Array) -> Array:
+def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agents: Array, count: Array) -> Array:
     """The exact regret of the first `count` policies, if they last an episode. Otherwise `_step` sums the regret."""
 
-    def regret(agent: Array) -> Array:
-        return jnp.maximum(env.best - env.mdp.initial @ finite.evaluate(env.world, policies[agent]), 0)
+    def regret(row: Array) -> Array:
+        return env.regret_of(policies[row], config.groups_of(agents[row]))
 
-    def judge(agents: Array, regrets: Array) -> Array:
-        return put_block(regrets, agents, jnp.where(agents < count, vmap_unless_single(regret, agents), 0))
+    def judge(rows: Array, regrets: Array) -> Array:
+        return put_block(regrets, rows, jnp.where(rows < count, vmap_unless_single(regret, rows), 0))
 
     nothing = jnp.zeros(len(policies))
     return for_blocks(count, config.width, judge, nothing) if config.plans_last_an_episode else nothing
@@ -130,13 +139,15 @@ def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, coun
 def _replan(
     config: TeamConfig, env: SimulatedEnv, key: Array, state: State, positions: Array, ready: JudgedPlans | None
 ) -> State:
-    clock, planners = state.clock.begin_epoch(config, state.statistics.visits), config.planners
+    clock, planners = state.clock.begin_epoch(config, state.known.visits), config.planners
     if ready:
         plans, regrets = Plans(ready.policies, None, ready.failed.any()), ready.regrets
+    elif clock.parts:
+        plans, regrets = _plan_due_parts(config, state, clock, positions), jnp.zeros(len(positions))
     else:
         requests = requests_of(config, state, clock, positions)
-        plans = plan_agents(config, state.statistics, clock.epoch, requests, planners, state.plans.policies)
-        regrets = _policy_regrets(config, env, plans.policies, planners)
+        plans = plan_agents(config, state.known, clock.epoch, requests, planners, state.plans.policies)
+        regrets = _policy_regrets(config, env, plans.policies, requests.agents, planners)
     totals = state.totals._replace(
         regret=state.totals.regret + regrets.sum() / planners,
         epochs=clock.epoch.astype(float),
@@ -145,17 +156,35 @@ def _replan(
     start_key = jax.random.fold_in(jax.random.fold_in(key, 0), clock.time)
 
     def place(agents: Array, states: Array) -> Array:
-        uniforms = _by_groups(lambda key: jax.random.uniform(key, (_GROUP,)), start_key, agents)
-        return put_block(states, agents, env.start_states(uniforms))
+        uniforms = _by_bundles(lambda key: jax.random.uniform(key, (_BUNDLE,)), start_key, agents)
+        return put_block(states, agents, env.start_states(uniforms, config.groups_of(agents)))
 
     starting = jnp.where(config.protocol.starts_episode(clock.time), config.agents, 0)
     states = for_blocks(starting, _step_width(state), place, state.states)
-    earlier = None if state.earlier is None else state.statistics
-    return state._replace(clock=clock, plans=plans, earlier=earlier, states=states, totals=totals)
+    earlier = None if state.earlier is None else state.known
+    by_group = _add_by_group(config, state.group_regrets, jnp.arange(len(regrets)), regrets)
+    return state._replace(
+        clock=clock, plans=plans, earlier=earlier, states=states, totals=totals, group_regrets=by_group
+    )
+
+
+def _plan_due_parts(config: TeamConfig, state: State, clock: Clock, positions: Array) -> Plans:
+    """New policies for just the agents whose own epoch has ended."""
+    agents, old = jnp.arange(len(positions)), state.plans.policies
+    parts = agents if state.channel and state.channel.is_private else config.groups_of(agents)
+    due = (clock.epoch_of(parts) == clock.epoch) & (agents < config.agents)
+    first = jnp.nonzero(due, size=len(agents))[0]
+    requests = Requests(first, positions[first], None, np.ones(1, bool), None)
+    plans = plan_agents(config, state.known, clock.epoch, requests, due.sum(), old)
+    return plans._replace(policies=jnp.where(due[:, None, None], plans.policies[due.cumsum() - 1], old))
+
+
+def _add_by_group(config: TeamConfig, totals: Array | None, agents: Array, regrets: Array) -> Array | None:
+    return None if totals is None else totals.at[config.groups_of(agents)].add(regrets)
 
 
 def _diversity(config: TeamConfig, policies: Array) -> Array:
-    space, planners = config.model.space, config.planners
+    space, planners = config.model.space.member, config.planners
 
     def vote(agents: Array, votes: Array) -> Array:
         chosen = policies[agents, 0, :, None] == jnp.arange(votes.shape[1])
@@ -171,26 +200,39 @@ def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state
     stage, step_key = time % protocol.stages, jax.random.fold_in(jax.random.fold_in(key, 1), time)
 
     def play(agents: Array, carried: tuple[Any, ...]) -> tuple[Any, ...]:
-        statistics, clock, everyone, sums, refused = carried
+        statistics, clock, everyone, sums, refused, by_group, news = carried
         states, real = everyone[agents], agents < config.agents
-        actions = policies[0 if config.strategy.shared else agents, stage, states].astype(int)
+        within = states if config.groups is None else states % policies.shape[-1]
+        actions = policies[0 if config.strategy.shared else agents, stage, within].astype(int)
         idle = config.model.space.terminal[states]
-        slots, after, rewards = _by_groups(env.step, step_key, agents, states, actions, idle)
+        slots, after, rewards = _by_bundles(env.step, step_key, agents, states, actions, idle)
         gaps = env.gaps[stage, states, actions] + env.bias[after] - env.bias[states]
         sums += jnp.where(real, jnp.stack([gaps, rewards]), 0).sum(-1)
-        statistics = statistics.record(Steps(states, actions, rewards, after, slots=slots), counted := real & ~idle)
+        if not config.plans_last_an_episode:
+            by_group = _add_by_group(config, by_group, agents, jnp.where(real, gaps, 0))
+        steps, counted = Steps(states, actions, rewards, after, slots=slots), real & ~idle
+        statistics = statistics.record(steps, counted)
         if env.domain:
             outside = counted & ~env.domain.admits(states, actions, rewards)
             refused = jnp.where(outside.any(), jnp.stack([states, actions, rewards])[:, outside.argmax()], refused)
-        clock = clock.after_visits(statistics.visits, states, actions, counted)
-        return statistics, clock, put_block(everyone, agents, after), sums, refused
+        if news:
+            news = jax.tree.map(lambda column, block: put_block(column, agents, block), news, News(steps, counted))
+        else:
+            clock = clock.after_visits(statistics.visits, states, actions, counted)
+        return statistics, clock, put_block(everyone, agents, after), sums, refused, by_group, news
 
-    carried = (state.statistics, state.clock, state.states, jnp.zeros(2), state.refused)
-    statistics, clock, states, sums, refused = for_blocks(config.agents, _step_width(state), play, carried)
+    channel, news = state.channel, News.empty(state.states.shape) if state.channel else None
+    carried = (state.statistics, state.clock, state.states, jnp.zeros(2), state.refused, state.group_regrets, news)
+    statistics, clock, states, sums, refused, by_group, news = for_blocks(
+        config.agents, _step_width(state), play, carried
+    )
+    if channel and news:
+        channel = channel.push(news, statistics, time)
+        clock = clock.after_news(channel.known.visits)
     gaps, rewards = sums / config.agents
     totals = state.totals._replace(
         regret=state.totals.regret + (0 if config.plans_last_an_episode else gaps),
-        realised_regret=state.totals.realised_regret + env.best / protocol.stages - rewards,
+        realised_regret=state.totals.realised_regret + _mean_optimum(config, env) / protocol.stages - rewards,
     )
     return state._replace(
         statistics=statistics,
@@ -200,4 +242,12 @@ def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state
         records=state.records.at[state.recorded].set(jnp.stack(totals)),
         recorded=state.recorded + (time + 1 == times[state.recorded]),
         refused=refused,
+        channel=channel,
+        group_regrets=by_group,
     )
+
+
+def _mean_optimum(config: TeamConfig, env: SimulatedEnv) -> Array:
+    if config.groups is None:
+        return env.best
+    return env.optimum(config.groups).mean(where=jnp.arange(len(config.groups)) < config.agents)

@@ -19,7 +19,9 @@ from ...spec.statistics import Statistics
 from ...team.batches import LEAST_SHARE, plan_cost, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
+from ...team.membership import dealt, draws_needed
 from ...team.planning import Plans, Requests, draw_positions, require_solved
+from ...team.sharing.base import Outset, Sharing
 from . import loop
 from .environment import SimulatedEnv
 from .loop import JudgedPlans, RegretTotals, State
@@ -41,7 +43,9 @@ class Simulation:
     state: State
     plan_on_threads: bool  # its agents plan outside the loop, where several cores can share them
     sampler_state: Any = None
-    positions: np.ndarray | None = None  # the sampler's draws for this epoch, of which agent i has row i
+    positions: np.ndarray | None = (
+        None  # the sampler's draws for this epoch, of which agent i has row i unless in groups
+    )
     health: list[tuple[int, Health]] = field(default_factory=list)  # the step and outcome of each refit
 
     @classmethod
@@ -53,9 +57,13 @@ class Simulation:
         capacity = _capacity(config, sweep.max_agents)
         planners = config.width if config.strategy.shared else capacity
         memories = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), sweep.memory)
+        space, groups, agents = config.model.space, config.groups, int(config.agents)
+        groups = np.zeros(sweep.max_agents, np.int64) if groups is None else np.asarray(groups)
+        peers = np.bincount(groups[:agents], minlength=space.group_count)[groups]
+        channel = sweep.sharing.open(Outset(sweep.statistics, peers, space.member_shape[0], int(times[-1])))
         state = State(
             statistics=sweep.statistics,
-            clock=Clock.start(config),
+            clock=Clock.start(config, agents if channel and channel.is_private else None),
             plans=Plans(config.no_policies(planners), memories, np.False_),
             earlier=None if memories is None else sweep.statistics,
             states=np.zeros(capacity, np.int64),
@@ -63,11 +71,13 @@ class Simulation:
             records=np.zeros((MOST_RECORDS, 4)),
             recorded=np.int64(0),
             refused=-np.ones(3),
+            channel=channel,
+            group_regrets=None if config.groups is None else np.zeros(space.group_count),
         )
         # Leaving the loop costs every run of the sweep a millisecond of Python in each epoch. That is worth it only
         # if sharing the largest team's plans among cores saves more than all of those together.
         work = replace(config, agents=sweep.max_agents).planners * plan_cost(config)
-        on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and memories is None
+        on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and memories is None and not state.clock.parts
         return cls(config, env, seed, replication, times, state, on_threads, sweep.sampler_state)
 
     @property
@@ -111,14 +121,17 @@ class Simulation:
         return Stream.ENVIRONMENT.key(self.seed, self.replication)
 
     def _refit(self) -> np.ndarray:
-        statistics, count = jax.tree.map(np.array, self.state.statistics), int(self.config.planners)
+        """A position for each agent."""
+        statistics, count = jax.tree.map(np.array, self.state.known), int(self.config.planners)
+        groups = None if self.config.groups is None else np.asarray(self.config.groups)[:count]
+        count = count if groups is None else draws_needed(groups)
         rng = Stream.REFIT.generator(self.seed, self.replication, int(self.state.clock.epoch))
         self.sampler_state, self.positions, health = draw_positions(
             self.config.model, self.sampler_state, statistics, count, rng, self.time
         )
         assert health is not None
         self.health.append((self.time, health))
-        return self.positions
+        return self.positions if groups is None else dealt(self.positions, groups)
 
     def _plan_on_threads(self, positions: np.ndarray, cores: int) -> JudgedPlans:
         config, state = self.config, self.state
@@ -128,7 +141,7 @@ class Simulation:
 
         def plan(agents: np.ndarray, count: int) -> JudgedPlans:
             requests = Requests(agents, positions[agents], None, np.ones(1, bool), None)
-            return loop.plan_and_judge(config, self.env, state.statistics, epoch, requests, count)
+            return loop.plan_and_judge(config, self.env, state.known, epoch, requests, count)
 
         made = plan_in_batches(config, plan, int(config.planners), min(capacity, _BATCH), cores)
         return joined([made, JudgedPlans(*(np.zeros_like(x, shape=(capacity - len(x), *x.shape[1:])) for x in made))])
@@ -142,6 +155,7 @@ class Sweep(NamedTuple):
     memory: Any  # the shapes of what one agent remembers
     statistics: Statistics  # at the start, with room for the raw rewards of the longest run
     sampler_state: Any  # at the start
+    sharing: Sharing
 
 
 def _capacity(config: TeamConfig, agents: int) -> int:

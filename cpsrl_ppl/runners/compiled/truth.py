@@ -17,6 +17,7 @@ from ...runtime.streams import Stream
 from ...sampling import sampler_for
 from ...spec.domain import ANY_REWARD
 from ...spec.endings import after_ending
+from ...spec.groups import stack
 from ...spec.mdp import MDP
 from ...spec.mdp_spec import MDPSpec
 from ...spec.rewards import relaid
@@ -56,17 +57,16 @@ def _draw(model: Model, seen: Statistics, key: Array, position: Array) -> MDP:
 
 def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> MDP:
     """A user's MDP in the layout of the prior, which must allow all that it can do."""
-    if not isinstance(env, MDP) or env.batch_shape:
-        raise TypeError(f"env must be a single cp.MDP, not {env!r}: cp.MDP.from_gymnasium converts Gymnasium's")
+    env = _stacked_like(prior.space, env)
     prior.require_learnable()
-    space, own = prior.space, env.space
+    space, own, S = prior.space, env.space, prior.space.member_shape[0]
     if own.shape != space.shape:
-        raise ValueError(
-            "env has {} states and {} actions, but the prior has {} and {}".format(*own.shape, *space.shape)
-        )
+        sizes = *own.member_shape[:2], *space.member_shape[:2]
+        raise ValueError("env has {} states and {} actions, but the prior has {} and {}".format(*sizes))
     for kind, theirs, ours in (
         ("states", own.state_names, space.state_names),
         ("actions", own.action_names, space.action_names),
+        ("groups", own.group_names, space.group_names),
     ):
         if theirs and ours and theirs != ours:
             raise ValueError(f"env and the prior name their {kind} differently, or in a different order")
@@ -78,9 +78,10 @@ def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> M
     edges = [(s, a, own.support.successors[s, a, k], env.rows[s, a, k])]
     # A terminal state that the prior does not know of is, to the agents, a state like any other.
     for end in np.flatnonzero(own.terminal & ~space.terminal):
-        chances = after_ending(own, end, np.arange(own.shape[0]), protocol.is_continuing)
+        targets = end // S * S + np.arange(S)
+        chances = after_ending(own, end, targets, protocol.is_continuing)
         a, target = np.nonzero(allowed[end, :, None] & (chances > 0))
-        edges.append((np.full_like(a, end), a, target, chances[target]))
+        edges.append((np.full_like(a, end), a, targets[target], chances[target]))
     s, a, target, chance = (np.concatenate(column) for column in zip(*edges, strict=True))
     if bad := first_true_index(space.terminal[s]):
         raise ValueError(f"env goes on from {space.describe(s[bad])}, which the prior forbids: the state is terminal")
@@ -95,6 +96,16 @@ def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> M
     truth = MDP.assemble(replace(layout, initial=own.initial, allowed=allowed, terminal=own.terminal), rows, rewards)
     _check_rewards(prior, truth, steps)
     return truth
+
+
+def _stacked_like(space: MDPSpec, env: MDP) -> MDP:
+    if not isinstance(env, MDP):
+        raise TypeError(f"env must be a single cp.MDP, not {env!r}: cp.MDP.from_gymnasium converts Gymnasium's")
+    if space.groups is None and env.batch_shape:
+        raise TypeError(f"env must be a single cp.MDP, not {env!r}, unless the prior too returns one for each group")
+    if space.groups and env.batch_shape != (space.groups,):
+        raise ValueError(f"the prior has {space.groups} groups, so env must be a batch of as many MDPs, not {env!r}")
+    return stack(env) if space.groups else env
 
 
 def _check_rewards(prior: CompiledPrior, truth: MDP, edges: Steps) -> None:

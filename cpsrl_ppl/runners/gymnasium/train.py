@@ -104,6 +104,10 @@ def train(
         if prior is None:
             prior = (default := AdaptivePrior(S, A)).fitted(experience)
         team = Coordinator(prior, protocol, n, seed, strategy=strategy, experience=experience)
+        if team.groups:
+            raise ValueError(
+                "train plays one environment, so its prior must return one MDP: for groups, use cp.Coordinator"
+            )
         if team.space.shape not in ((S, A), (S + 1, A)):
             raise ValueError(
                 f"the environment has {S} observations and {A} actions, so the prior needs {S} or {S + 1} states and "

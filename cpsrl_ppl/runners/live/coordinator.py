@@ -5,6 +5,7 @@ import hashlib
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import jax
@@ -20,6 +21,7 @@ from ...spec.mdp_spec import MDPSpec
 from ...spec.steps import Steps, checked_flags, checked_indices, validate
 from ...storage.archive import Archive, Arrays, under
 from ...team.config import TeamConfig
+from ...team.membership import membership_of
 from ...team.planning import require_unchanged, with_signature
 from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protocol
 from ...team.strategies import NAMED, strategy_of
@@ -44,6 +46,7 @@ class Coordinator:
         strategy: a name or a `cp.Strategy`.
         experience: what is known already, such as a log from `cp.read_log`.
         inference: `"nuts"` samples even the conjugate sites with NUTS.
+        groups: the group of each agent, if the prior returns an MDP for each group. By default agent i is in i mod G.
     """
 
     def __init__(
@@ -56,10 +59,13 @@ class Coordinator:
         strategy: str | Strategy = "thompson",
         experience: Experience | None = None,
         inference: str = "auto",
+        groups: Iterable[Hashable] | None = None,
     ) -> None:
         protocol, strategy = checked_protocol(protocol), strategy_of(strategy)
         agents, seed = whole_number("agents", agents), whole_number("seed", seed, 0)
-        self._start(compile_prior(prior, inference), protocol, agents, seed, strategy, experience)
+        compiled = compile_prior(prior, inference)
+        members = membership_of(compiled.space, groups, agents)
+        self._start(compiled, protocol, agents, seed, strategy, members, experience)
 
     def _start(
         self,
@@ -68,9 +74,11 @@ class Coordinator:
         agents: int,
         seed: int,
         strategy: Strategy,
+        groups: np.ndarray | None = None,
         experience: Experience | None = None,
     ) -> None:
         self.protocol, self.strategy, self.agents, self.seed = protocol, strategy, agents, seed
+        self._groups = groups
         self.prior, self._team = prior, self._new_team(prior, experience)
         self._everyone = np.arange(agents)
         self._reports: OrderedDict[int, None] = OrderedDict()  # digests of the latest report ids
@@ -83,16 +91,23 @@ class Coordinator:
         restarts = self.protocol.is_continuing
         experience = Experience.empty(prior.space) if experience is None else prior.accept(experience, restarts)
         key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
-        config = with_signature(TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents))
-        return LiveTeam(config, experience, self.seed)
+        config = TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents, self._groups)
+        return LiveTeam(with_signature(config), experience, self.seed)
 
     @property
     def space(self) -> MDPSpec:
-        return self.prior.space
+        """That of one group, if there are groups."""
+        return self.prior.space.member
+
+    @property
+    def groups(self) -> list[Hashable] | None:
+        """The group of each agent, if there are groups."""
+        labels = self.prior.space.group_labels
+        return [labels[group] for group in self._team.groups] if self.prior.space.groups else None
 
     def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
         """The next action of each of these agents, by default all of them in order. It counts as a step of theirs."""
-        where = checked_indices("states", states, self.space.shape[0])
+        where = checked_indices("states", states, self.prior.space.member_shape[0])
         who = self._who(agents, len(where))
         if agents is not None and len(who) > 1 and (twice := first_true_index(np.diff(ordered := np.sort(who)) == 0)):
             raise ValueError(f"agent {ordered[twice]} is listed twice, but takes one action at a time")
@@ -117,15 +132,17 @@ class Coordinator:
         """Pool any number of steps, in any order and however late.
 
         Args:
-            agents: whose steps they are. That matters only where an episode ends early. By default all, in order.
+            agents: whose steps they are. That matters with groups, and where an episode ends early. By default all.
             terminated: the step led to a terminal state. If the prior does not mark its next state as one, the
                 step counts as leading to the only terminal state that it can reach.
             truncated: the episode was cut off after the step, which is learnt as it stands.
             report_id: a report that repeats the id of a recent one is a retry, and is not counted again.
         """
-        space = self.space
-        given = Steps.of(space.shape, states, actions, rewards, next_states, terminated)
-        steps, _ = validate(given, space, "the steps hold", self.prior.domain, self.protocol.is_continuing)
+        space, (S, A, _) = self.prior.space, self.prior.space.member_shape
+        stacked = given = Steps.of((S, A), states, actions, rewards, next_states, terminated)
+        if self._groups is not None:
+            stacked = given.in_groups(self._groups[self._who(agents, len(given.states), repeat=True)], S)
+        steps, _ = validate(stacked, space, "the steps hold", self.prior.domain, self.protocol.is_continuing)
         count, ended = len(given.states), space.terminal[given.next_states]
         if given.terminated is not None:
             ended |= given.terminated
@@ -173,13 +190,16 @@ class Coordinator:
             "agents": self.agents,
             "seed": self.seed,
             "inference": "auto" if self.prior.forms else "nuts",
-        }
+        } | ({} if self._groups is None else {"groups": self._groups.tolist()})
 
     def change_prior(self, prior: PriorFunction) -> None:
         """Go on under a prior with the same states and actions, as `train` does. Episodes under way carry on."""
         self._take_prior(compile_traced(trace(prior), self.prior.forms), keep_plans=False)
 
     def _take_prior(self, compiled: CompiledPrior, keep_plans: bool) -> None:
+        ours, theirs = self.prior.space, compiled.space
+        if (ours.groups, ours.group_labels) != (theirs.groups, theirs.group_labels):
+            raise ValueError("the new prior must have the same groups as the team's, in the same order")
         with self._saving, self._lock:
             team = self._new_team(compiled, self._team.buffer.total())
             team.take_over_from(self._team, keep_plans)
@@ -213,7 +233,8 @@ class Coordinator:
         if part := difference(fingerprint(compiled), under(arrays, "prior")):
             raise ValueError(f"{path} was saved with a different prior: the two differ in their {part}")
         self, setup = object.__new__(cls), (protocol(**settings["protocol"]["options"]), settings["agents"])
-        self.__setstate__(((compiled, *setup, settings["seed"], strategy), arrays))
+        groups = np.array(settings["groups"]) if "groups" in settings else None
+        self.__setstate__(((compiled, *setup, settings["seed"], strategy, groups), arrays))
         if compiled.traced.format_1:  # its chains may have lost a mode, or left a support, so they start again
             self._take_prior(compile_traced(prior, compiled.forms), keep_plans=True)
         return self
@@ -221,7 +242,7 @@ class Coordinator:
     @with_float64
     def __getstate__(self) -> Any:
         require_unchanged(self._team.given_config)
-        return (self.prior, self.protocol, self.agents, self.seed, self.strategy), self._pack()
+        return (self.prior, self.protocol, self.agents, self.seed, self.strategy, self._groups), self._pack()
 
     def __setstate__(self, state: Any) -> None:
         arguments, arrays = state

@@ -20,11 +20,13 @@ from ...spec.steps import Steps
 from ...team.batches import plan_batch, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
+from ...team.membership import dealt, draws_needed
 from ...team.planning import Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
 from ...team.strategies import NAMED
 from .buffer import StepBuffer
 
 _BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
+_GROUPS_BATCH = 2**14  # the same for many agents in groups, since each call also reads every group's data
 
 
 class LiveTeam:
@@ -34,6 +36,7 @@ class LiveTeam:
     def __init__(self, config: TeamConfig, experience: Experience, seed: int) -> None:
         agents, planners, model = int(config.agents), int(config.planners), config.model
         self.config, self.seed = jax.device_put(config), seed
+        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
         self.buffer = StepBuffer(experience if model.keeps_raw_rewards else experience.without_raw_rewards())
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
         self.planned_on = model.trimmed(experience)  # the data from which plans are now drawn
@@ -44,7 +47,7 @@ class LiveTeam:
         kept = (None, None) if memory is None else (memory, _without_raw_rewards(self.planned_on))
         kept_bytes = planners * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
         require_memory(
-            2.0 * (agents * (config.protocol.stages * model.space.shape[0] + 32) + kept_bytes),
+            2.0 * (agents * (config.protocol.stages * model.space.member_shape[0] + 32) + kept_bytes),
             f"a team of {agents:,} agents",
             "use fewer agents, shorten the horizon, or declare a support",
         )
@@ -63,6 +66,7 @@ class LiveTeam:
             self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool))
 
     def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The states are those within each agent's group."""
         starts = self._starts_episode(agents, states)
         if self.clock.due or np.count_nonzero(self._needs_plan(self.clock, agents, starts)):
             self._plan(agents, starts)
@@ -80,7 +84,7 @@ class LiveTeam:
 
     def take_over_from(self, other: "LiveTeam", keep_plans: bool) -> None:
         """Carry on from where a team with another prior is. Unless they `keep_plans`, agents draw afresh at once."""
-        self.clock = other.clock._replace(due=np.True_, renewed=other.clock.epoch + 1)
+        self.clock = other.clock.restarted()
         self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
         self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
         if keep_plans:
@@ -97,7 +101,7 @@ class LiveTeam:
     def _needs_plan(self, clock: Clock, agents: np.ndarray, starts: np.ndarray) -> np.ndarray:
         if self.config.plans_last_an_episode:
             return clock.needs_fresh_draw(starts, self.planned[agents])
-        return starts | (self.planned[agents] < clock.epoch)
+        return starts | (self.planned[agents] < clock.epoch_of(self.groups[agents]))
 
     @with_float64
     def _plan(self, agents: np.ndarray, starts: np.ndarray) -> None:
@@ -131,11 +135,14 @@ class LiveTeam:
     def _new_policies(self, data: Statistics, draws: Array, clock: Clock, planners: Array, fresh: Array) -> Array:
         """Policies for these planners. Only once all are made does it store their memories, and use up their draws."""
         config, count, sampler_state, refits = self.config, len(planners), self.sampler_state, self.refits
-        if len(draws) < count:
+        if not count:  # the epoch that ended was another group's
+            return config.no_policies(0)
+        groups = self.groups[planners]
+        if len(draws) < (needed := draws_needed(groups)):
             rng = Stream.REFIT.generator(self.seed, 0, refits)
-            sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, count, rng, clock.time)
+            sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, needed, rng, clock.time)
             refits += 1
-        plans = self._plans(data, draws, clock.epoch, planners, fresh)
+        plans = self._plans(data, dealt(draws[:count], groups), clock.epoch, planners, fresh)
         require_solved(plans.failed.any(), clock.epoch)
 
         if self.earlier:
@@ -157,6 +164,8 @@ class LiveTeam:
             return plan_batch(config, data, epoch, requests, size)
 
         capacity = config.width if self.earlier else max(config.width, _BATCH)
+        if config.groups is not None and len(planners) > capacity:
+            capacity = min(1 << (len(self.groups) - 1).bit_length(), _GROUPS_BATCH)
         return plan_in_batches(config, plan, len(planners), capacity, cores())
 
 

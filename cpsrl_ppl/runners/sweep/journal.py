@@ -28,6 +28,7 @@ from .study import Failure, Outcome, Paused, Study, Task
 
 _BATCH_SECONDS = 2.0  # tasks that finish within this time share a file, since one may take only a millisecond
 _HOPELESS = 16
+_DEFAULTS = {"sharing": "Instant()"}  # of settings that earlier folders lack
 _REMEDY = "use another folder, or delete this one"
 
 
@@ -98,6 +99,9 @@ class Journal:
             outcomes = [self.outcomes[task] for task in self._unwritten]
             histories = {str(i): pack_history(each.health, each.snapshots) for i, each in enumerate(outcomes)}
             arrays = nested(records=[pack_totals(outcome.records) for outcome in outcomes], history=histories)
+            arrays |= nested(rounds=[outcome.rounds for outcome in outcomes])
+            if self.study.groups is not None:
+                arrays |= nested(group_regrets=[outcome.group_regrets for outcome in outcomes])
             file = self.folder / f"finished-{uuid.uuid4().hex}.npz"
             Archive("set of runs", {"tasks": self._unwritten}, arrays).write(file)
             for task in self._unwritten:
@@ -111,8 +115,10 @@ class Journal:
             "env": "fixed" if study.env else "drawn from the prior",
             **{name: getattr(study, name) for name in ("agents", "steps", "replications", "seed", "checkpoints")},
         }
+        settings["sharing"] = study.sharing.identity
         prints = {"prior": fingerprint(study.prior), "env": mdp_fingerprint(study.env) if study.env else {}}
         prints["experience"] = pack_statistics(study.start.statistics) if study.start else {}
+        prints["membership"] = nested(groups=study.groups)
         strategies = list(study.strategies.values())
         if not _has_work(folder):
             settings |= {"strategy": list(map(describe_strategy, strategies)), "exact": study.prior.forms}
@@ -121,7 +127,7 @@ class Journal:
 
         saved = Archive.read(folder / "study.npz", "study")
         for name, value in settings.items():
-            if (theirs := saved.settings[name]) != value:
+            if (theirs := (_DEFAULTS | saved.settings)[name]) != value:
                 raise ValueError(f"{folder} holds work with {name} {theirs}, not {value}: {_REMEDY}")
         described = saved.settings["strategy"]
         if len(described) != len(strategies) or not all(map(is_described, strategies, described)):
@@ -143,7 +149,9 @@ class Journal:
             task, records = self._task(*labels), unpack_totals(saved.arrays["records"][i])
             drawn = study.drawn(task.replication) if task.replication < study.inspected else None
             history = unpack_history(under(saved.arrays, f"history/{i}"), study.prior.model, study.most_steps)
-            self.outcomes[task] = Outcome(records, *history, drawn)
+            rounds = int(saved.arrays["rounds"][i]) if "rounds" in saved.arrays else study.steps
+            by_group = None if study.groups is None else saved.arrays["group_regrets"][i]
+            self.outcomes[task] = Outcome(records, *history, drawn, rounds, by_group)
 
     def _task(self, label: str, agents: int, replication: int) -> Task:
         """A saved task. Format 1 labelled a strategy by the name that it inherited, where we now use its class."""

@@ -63,6 +63,8 @@ def pack_paused(paused: Paused, model: Model) -> Arrays:
         totals=pack_totals(state.totals),
         records=state.records,
         recorded=state.recorded,
+        channel=pack_memories(state.channel),
+        group_regrets=state.group_regrets,
         sampler=None if paused.sampler_state is None else sampler_for(model).pack(paused.sampler_state),
         positions=paused.positions,
         history=pack_history(paused.health, paused.snapshots),
@@ -90,6 +92,8 @@ def unpack_paused(arrays: Arrays, start: Simulation) -> Paused:
         totals=unpack_totals(arrays["totals"]),
         records=arrays["records"],
         recorded=arrays["recorded"],
+        channel=unpack_memories(under(arrays, "channel"), blank.channel),
+        group_regrets=arrays.get("group_regrets"),
     )
     sampler_state = sampler_for(model).unpack(saved) if (saved := under(arrays, "sampler")) else None
     history = unpack_history(under(arrays, "history"), model, blank.statistics.capacity)

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -21,8 +21,10 @@ from ...spec.experience import Experience
 from ...spec.mdp import MDP
 from ...spec.statistics import Statistics
 from ...team.config import TeamConfig
+from ...team.membership import membership_of
 from ...team.planning import memory_shapes, with_signature
 from ...team.protocols import Episodic, TeamProtocol
+from ...team.sharing.base import Instant, Sharing
 from ...team.strategies.base import Strategy
 from ..compiled.environment import SimulatedEnv
 from ..compiled.loop import RegretTotals, State
@@ -44,7 +46,7 @@ class Task(NamedTuple):
 
 class Snapshot(NamedTuple):
     step: int
-    statistics: Statistics
+    statistics: Statistics  # what all agents knew; on a network, every step
     positions: np.ndarray | None  # the sampler's draws for the epoch that held this step; agent i had row i
 
 
@@ -53,6 +55,8 @@ class Outcome(NamedTuple):
     health: list[tuple[int, Health]]
     snapshots: list[Snapshot]
     drawn: Drawn | None  # the true MDP, if it was drawn and there are snapshots
+    rounds: int  # in which news was exchanged
+    group_regrets: np.ndarray | None  # at the end, of all of each group's agents
 
 
 class Failure(NamedTuple):
@@ -89,6 +93,8 @@ class Study:
     checkpoints: list[int]  # the steps at which the first `inspected` replications take snapshots
     inspected: int
     start: WarmStart | None = None
+    groups: np.ndarray | None = None  # of each agent of the largest team, if there are several
+    sharing: Sharing = field(default_factory=Instant)
 
     @classmethod
     def of(
@@ -103,16 +109,25 @@ class Study:
         seed: int,
         checkpoints: list[int],
         experience: Experience | None = None,
+        groups: Iterable[Hashable] | None = None,
     ) -> Self:
         """From a user's strategies, MDP and log. It is refused if it would not fit in memory."""
         prepared = {each.label: each.prepared(prior) for each in strategies}
         truth = None if env is None else to_prior_layout(prior, env, protocol)
+        members = membership_of(prior.space, groups, max(agents))
         start = None if experience is None else WarmStart.of(prior, experience, protocol, seed)
-        study = cls(prior, protocol, truth, prepared, agents, steps, replications, seed, checkpoints, 0, start)
+        study = cls(prior, protocol, truth, prepared, agents, steps, replications, seed, checkpoints, 0, start, members)
         snapshots = len(checkpoints) * len(agents) * len(prepared)
         study = replace(study, inspected=_inspected_count(prior, snapshots, study.most_steps))
         study._check_memory()
         return study
+
+    def under(self, rule: Sharing, inspected: bool = True) -> Self:
+        """The same study with this sharing rule, and without snapshots unless it is `inspected`."""
+        for strategy in self.strategies.values():
+            for size in self.agents:
+                rule.check(self.prior, strategy, size)
+        return replace(self, sharing=rule, checkpoints=self.checkpoints if inspected else [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the fields alone, without what the properties have cached."""
@@ -178,18 +193,26 @@ class Study:
                 simulation.advance(stop, granted)
                 granted = on_progress(simulation.time - time)
             if inspected and stop in self.checkpoints:
-                statistics = jax.tree.map(np.array, simulation.state.statistics)
-                snapshots.append(Snapshot(stop, statistics, simulation.positions))
+                state = simulation.state
+                known = state.statistics if state.channel and state.channel.is_private else state.known
+                snapshots.append(Snapshot(stop, jax.tree.map(np.array, known), simulation.positions))
         if task.replication == 0:
             simulation.measure_r_hat()
-        return Outcome(simulation.records, simulation.health, snapshots, drawn if inspected else None)
+        rounds, by_group = self.sharing.rounds(simulation.state.channel, self.steps), simulation.state.group_regrets
+        return Outcome(
+            simulation.records, simulation.health, snapshots, drawn if inspected else None, rounds, to_host(by_group)
+        )
 
     @with_float64
     def _check_memory(self) -> None:
         model, max_agents = self.prior.model, max(self.agents)
         (S, A), cells = model.space.shape, model.space.support.mask.size
         memories = jax.tree.leaves([sweep.memory for _, sweep in self._teams.values()])
-        per_agent: float = self.protocol.stages * S * np.min_scalar_type(A).itemsize + 16 * model.dimension + 8
+        per_agent: float = (
+            self.protocol.stages * model.space.member_shape[0] * np.min_scalar_type(A).itemsize
+            + 16 * model.dimension
+            + 8
+        )
         per_agent += sum(x.size * x.dtype.itemsize for x in memories) / len(self.strategies)
         raw_rewards = 150.0 * self.most_steps / max_agents if model.keeps_raw_rewards else 0
         one_run = max_agents * (2.5 * per_agent + raw_rewards) + 120.0 * cells + 16.0 * self.protocol.stages * S * A
@@ -208,9 +231,13 @@ class Study:
         seen, sampler_state = self.start or (model.no_statistics(), None)
         seen = model.trimmed(seen, self.most_steps)
         for label, strategy in self.strategies.items():
-            config = with_signature(TeamConfig.of(model, max_agents, key, self.protocol, strategy, max_agents))
+            config = TeamConfig.of(model, max_agents, key, self.protocol, strategy, max_agents, self.groups)
+            config = with_signature(config)
             config = replace(config, given_visits=seen.visits if self.start else None)
-            teams[label] = config, Sweep(self.runs, max_agents, memory_shapes(config), seen, sampler_state)
+            teams[label] = (
+                config,
+                Sweep(self.runs, max_agents, memory_shapes(config), seen, sampler_state, self.sharing),
+            )
         return teams
 
     def _solve(self, mdp: MDP) -> SimulatedEnv:

@@ -73,6 +73,12 @@ class Strategy:
         changed = [f"{option}={value!r}" for option, value, default in settings if not np.array_equal(value, default)]
         return f"{name}({', '.join(changed)})" if changed else name
 
+    def require_independent_plans(self, what: str) -> None:
+        """Refuse to serve agents that differ, unless each plan rests on nothing but the agent's present posterior."""
+        if self.shared or self.growth is not None or type(self).remember is not Strategy.remember:
+            why = "makes one plan for all" if self.shared else "keeps its draws in step with one pool of counts"
+            raise ValueError(f"strategy {self.label!r} {why}, so it cannot be used with {what}: use 'thompson'")
+
     def world(self, view: View, key: Array) -> World:
         """The world to plan in. With m * A actions, action i of its policy is played as i % A."""
         raise NotImplementedError
