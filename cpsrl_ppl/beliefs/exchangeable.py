@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ..runtime.arrays import Array, pytree, static
 from ..spec.mdp_spec import MDPSpec
@@ -75,8 +76,12 @@ class Histogram(NamedTuple):
 
     def log_rising(self, start: Array) -> Array:
         """The sum over groups and entries of log Γ(start + value) − log Γ(start)."""
-        start = jnp.where(self.groups[0] > 0, start, 1)
-        return (self.groups * _log_gamma(start + self.values)).sum() - (self.groups.sum(0) * _log_gamma(start)).sum()
+        values, groups = (table.reshape(len(table), -1) for table in (self.values, self.groups))
+        start = jnp.where(groups[0] > 0, start.ravel(), 1)
+        # The barriers keep the series out of XLA's fused sums, where it runs five times slower.
+        ends, start = lax.optimization_barrier((start + values, start))
+        terms = lax.optimization_barrier((groups * _log_gamma(ends), groups.sum(0) * _log_gamma(start)))
+        return terms[0].sum() - terms[1].sum()
 
 
 def padded_alike(summaries: list[Any], groups: int) -> list[Any]:
@@ -92,10 +97,21 @@ def padded_alike(summaries: list[Any], groups: int) -> list[Any]:
     return [jax.tree.unflatten(structure, leaves) for leaves in zip(*columns, strict=True)]
 
 
+@jax.custom_jvp
 def _log_gamma(x: Array) -> Array:
     """log Γ(x), up to a constant and within 10⁻¹², by Stirling's series at x + 8. It is far cheaper than `gammaln`."""
-    z, y = x + 8, x * (x + 7)
-    shift = (y / z**2) * ((y + 6) / z**2) * ((y + 10) / z**2) * ((y + 12) / z**2)  # x (x + 1) ... (x + 7) / z⁸
-    w = z**-2
-    series = (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w * (1 / 1680 - w / 1188)))) / z
-    return (x - 0.5) * jnp.log(z) - x + series - jnp.log(shift)
+    y, w = x * (x + 7), 1 / (x + 8)
+    v = w * w
+    shift = (y * v) * ((y + 6) * v) * ((y + 10) * v) * ((y + 12) * v)  # x (x + 1) ... (x + 7) / (x + 8)⁸
+    series = w * (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v * (1 / 1680 - v / 1188))))
+    return (x - 0.5) * jnp.log(x + 8) - x + series - jnp.log(shift)
+
+
+@_log_gamma.defjvp
+def _digamma(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By hand, since JAX would keep every step of the above in memory."""
+    (x,), (change,) = primals, tangents
+    y, w = x * (x + 7), 1 / (x + 8)
+    v, shift = w * w, (2 * x + 7) * (1 / y + 1 / (y + 6) + 1 / (y + 10) + 1 / (y + 12))
+    series = w / 2 + v * (1 / 12 - v * (1 / 120 - v * (1 / 252 - v * (1 / 240 - v / 132))))
+    return _log_gamma(x), (jnp.log(x + 8) - series - shift) * change

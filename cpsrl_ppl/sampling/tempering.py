@@ -4,6 +4,9 @@ It tempers from the old data to the new in stages that each keep half the effect
 the chains, resamples them, fits the metric to them, and moves them until they have forgotten where they were. So a
 small change costs a few moves, and a jump takes the stages that it needs. Tempering can lose a mode, so whenever the
 data have grown or surprised the chains, the modes are searched for afresh, and chains jump between them.
+
+Stages grow in number as the root of the dimension. So where groups bring many coordinates, the chains *anneal*: they
+take a few long steps without weights, and their moves alone carry them along. The last round is checked as ever.
 """
 
 from typing import NamedTuple
@@ -22,7 +25,7 @@ from .gaussians import Gaussians
 from .kernels import KERNELS
 from .kernels.base import TrajectoryInfo, Tuning
 from .kernels.mode_jump import ModeJump
-from .kernels.nuts import MAX_DEPTH
+from .kernels.nuts import MAX_DEPTH, off_resonance
 from .metric import Metric
 from .mixing import Mixing, mixing
 from .modes import find_modes, prior_starts
@@ -33,6 +36,8 @@ _MOST_STAGES = 2000
 _LONG_WAY = 50  # after so many stages, and so many again, it tries to go straight to the modes
 _SEARCH_GROWTH, _SURPRISING_STAGES = 2, 3  # either calls for a search
 _BURN_IN_JUMPS = 12
+_ANNEALED_DIMENSIONS = 32
+_ANNEALING_GROWTH = 4  # of the weight of the data in one step, which halves the posterior's width
 _MISSED = 3.0  # a mode without chains may have at most this log of the evidence of those with chains
 
 
@@ -62,7 +67,8 @@ class Tempering:
         self.chains, self.metric, self.modes, self.evidence = state.chains, state.metric, state.modes, state.evidence
         self.step_size, self.acceptance_level = state.step_size, state.acceptance_level
         self.searched_at, self.is_first = state.searched_at, not state.has_factors
-        self.is_new = self.is_first or steps != np.sum(state.statistics.visits)
+        self.old_steps = int(np.sum(state.statistics.visits))
+        self.is_new = self.is_first or steps != self.old_steps
         self.beta, self.health = 0.0, Health()
         self.kernels = [kernel for kernel in KERNELS if kernel.applies_to(self.layout)]
 
@@ -132,6 +138,9 @@ class Tempering:
         if self.beta == 1:
             return copies
         while (copies := self._temper()) and self.beta < 1:
+            if self.beta < 0.5 and self._may_anneal:
+                copies = self._anneal()
+                break
             if self.health.stages % _LONG_WAY == 0 and not self.layout.has_gibbs and self._go_straight_to_modes():
                 return 1.0
             self._mix()
@@ -166,6 +175,23 @@ class Tempering:
         self.health = self.health._replace(stages=self.health.stages + 1)
         return float((np.bincount(index) ** 2).sum() / size)
 
+    @property
+    def _may_anneal(self) -> bool:
+        """Not with discrete sites, whose weights rest on the stages."""
+        layout, has_groups = self.layout, self.density.model.space.group_count > 1
+        return has_groups and _ANNEALED_DIMENSIONS <= layout.continuous == layout.size
+
+    def _anneal(self) -> float:
+        """Go on to a `beta` of 1 without weights, and warm up there. Each chain is then its own only copy."""
+        held = self.old_steps / max(self.steps - self.old_steps, 1)  # the old data's weight, in units of `beta`
+        while self.beta < 1:
+            self.beta = min(_ANNEALING_GROWTH * (held + self.beta) - held, 1.0)
+            self.chains = self.density.chains_at(self.chains.position, self.beta)
+            self._mix()
+            self.health = self.health._replace(stages=self.health.stages + 1)
+        self.evidence = self.evidence._replace(error=np.inf)
+        return 1.0
+
     def _any_possible_start(self) -> tuple[Chains, Chains]:
         """The data rule out every chain, so begin again from many prior draws, some of which they may allow."""
         model, nothing = self.density.model, self.density.new.cleared()
@@ -182,7 +208,8 @@ class Tempering:
         self.metric = self.metric.adapted(start)
         tuning = self.tuning()
         for move in range(1, (16 if self.beta == 1 else 6) * 2**self.acceptance_level + self.least_moves):
-            for info in self.move(tuning._replace(step_size=self.step_size), move == 1 or move > self.least_moves):
+            step = off_resonance(self.step_size) if self._may_anneal else self.step_size
+            for info in self.move(tuning._replace(step_size=step), move == 1 or move > self.least_moves):
                 recent = [*recent[-1:], info]
                 self._adapt_step(info.acceptance)
             if move >= self.least_moves and (mixed := mixing(start, self.chains, self.layout.continuous)).settled:

@@ -28,6 +28,16 @@ class NUTS(Kernel):
         return in_blocks(functools.partial(_move, density, beta, tuning), BLOCK, chains, momentum, words)
 
 
+def off_resonance(step_size: float) -> float:
+    """This step size, or one a little smaller at which NUTS sees its U-turns in a round Gaussian of many dimensions.
+
+    There every orbit takes 2π. A trajectory just short of half of that doubles to a whole one, and looks straight.
+    """
+    lengths = step_size * (2.0 ** np.arange(2, MAX_DEPTH) - 1) / np.pi
+    resonant = lengths[(lengths > 0.85) & (lengths < 1.03)]
+    return step_size * 0.85 / resonant[0] if len(resonant) else step_size
+
+
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0, 0))
 def _move(
