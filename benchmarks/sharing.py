@@ -23,7 +23,13 @@ def main():
         run = cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), sharing=list(RULES.values()), **settings)
         table(f"{episodes:,} episodes", "regret per agent", "÷ at once", "rounds", "messages")
         for name, each in zip(RULES, cp.diagnostics.communication(run).itertuples(), strict=True):
-            row(name, f"{each.regret:.1f} ± {each.se:.1f}", f"{each.ratio:.2f}", f"{each.rounds:,.0f}", f"{each.messages:,.0f}")
+            row(
+                name,
+                f"{each.regret:.1f} ± {each.se:.1f}",
+                f"{each.ratio:.2f}",
+                f"{each.rounds:,.0f}",
+                f"{each.messages:,.0f}",
+            )
 
 
 if __name__ == "__main__":

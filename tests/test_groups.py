@@ -165,6 +165,8 @@ def test_each_agent_is_judged_against_its_own_groups_optimum():
         np.testing.assert_allclose(run.group_regret.values[:, 0], [[0, np.nan, 300]] * 2, atol=1e-6)
         for regret in (run.regret, run.realised_regret):
             np.testing.assert_allclose(regret.values[:, 0, -1], [150, 225])
+    assert cp.diagnostics.regret_by_group(run).index.tolist() == ["salt", "tea"]
+    np.testing.assert_allclose(cp.diagnostics.worst_quarter(run)[["all_groups", "worst_quarter"]], [[150, 300]] * 2)
 
 
 def play(team, count):
@@ -277,3 +279,21 @@ def test_a_run_with_groups_resumes_saves_and_reports(tmp_path, monkeypatch):
     assert loaded.to_datatree(shared_rows)["posterior"]["mean"].dims[2:] == ("group", "state", "action")
     cp.report([loaded, run.posterior()], tmp_path / "report.html")
     assert "Regret by group" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_borrowing_and_contraction_match_closed_forms():
+    s, a, paid, after, g = steps(240, groups=2)  # the third group has no steps
+    posterior, own = cp.fit(shared_rows, experience_of(s, a, paid, after, g)), np.bincount(g, minlength=3)
+    table = cp.diagnostics.borrowing(posterior)
+    assert table["steps"].tolist() == own.tolist()
+    np.testing.assert_allclose(table["rows"], 1 - own / 240, atol=0.12)
+    np.testing.assert_allclose(table["rewards"], 0, atol=0.2)
+
+    s, a, paid, after, g = steps(4000, groups=16)
+    prior = functools.partial(shared_rows, 16, (2, 2), None, 0.5)
+    spread = cp.diagnostics.contraction_by_groups(cp.fit(prior, experience_of(s, a, paid, after, g, 16)))
+    visits = np.bincount(4 * g + 2 * s + a).reshape(16, 4)
+    expected = np.sqrt((1 / (1 + (1 / (0.25 + 1 / visits)).cumsum(0))).mean(-1))
+    np.testing.assert_allclose(spread["site centre"], expected[spread.index - 1], rtol=0.15)
+    np.testing.assert_allclose(spread["rewards of group 0"], visits[0].mean() ** -0.5, rtol=0.15)

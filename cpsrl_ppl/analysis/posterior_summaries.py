@@ -8,8 +8,9 @@ import xarray as xr
 
 from ..inference.draws import sampled_sites
 from ..ppl.mixtures import CANDIDATE
+from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
-from ..spec.statistics import Statistics
+from .groups import borrowing
 from .marginals import PosteriorParticles
 from .predictive import predictive_checks
 
@@ -19,7 +20,7 @@ _MOST_ARROWS = 6
 
 
 def summarise_posterior(
-    posterior: PosteriorParticles, experience: Statistics, rng: np.random.Generator
+    posterior: PosteriorParticles, experience: Experience, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     return {
         "checks": predictive_checks(posterior, experience, rng),
@@ -27,7 +28,7 @@ def summarise_posterior(
         "estimates": estimates(posterior, rng),
         "pairs": by_pair(posterior, rng),
         "arrows": graph_edges(posterior.model.space, posterior.mean_rows()),
-    }
+    } | ({"borrowing": borrowing(posterior, experience.space, rng)} if experience.space.groups else {})
 
 
 def estimates(posterior: PosteriorParticles, rng: np.random.Generator) -> xr.Dataset:

@@ -7,6 +7,7 @@ from ..runners.sweep.study import Outcome, Study, Task
 from ..runtime.arrays import with_float64
 from ..runtime.streams import Stream
 from .contraction import contraction, particles_at
+from .groups import borrowing
 from .posterior_summaries import graph_edges, sd_ratio
 from .predictive import predictive_checks
 
@@ -25,4 +26,4 @@ def summarise_run(study: Study, outcomes: dict[Task, Outcome]) -> dict[str, xr.D
         "checks": predictive_checks(posteriors[0], posteriors[0].statistics, rng),
         "narrowing": ratios,
         "arrows": graph_edges(truth.space, truth.rows),
-    }
+    } | ({"borrowing": borrowing(posteriors[0], study.prior.space, rng)} if study.prior.space.groups else {})

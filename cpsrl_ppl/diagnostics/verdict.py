@@ -113,6 +113,7 @@ def _scaling(run: Run, strategy: str, sizes: list[int]) -> Finding:
         if later and np.isfinite(later[0][0]):
             answer += f", or {plus_minus(later[0][0], later[0][1], 2)} without the first episode"
         answer += "; the paper's bound has −0.5."
+        answer += " That bound is for one MDP, and here the agents are spread over groups." * ("groups" in run.settings)
         answer += " A log flattens that, as far as it outweighs the team's own steps." * (
             "logged_steps" in run.settings
         )

@@ -9,6 +9,7 @@ from .contraction import (
     mean_rewards,
     spread_by_visits,
 )
+from .groups import borrowing, contraction_by_groups, regret_by_communication, regret_by_group
 from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
     diversity,
@@ -23,7 +24,9 @@ from .regret import (
 from .states import explored, mdp_graph, visits
 
 __all__ = [
+    "borrowing",
     "calibration",
+    "contraction_by_groups",
     "contraction_by_size",
     "contraction_by_time",
     "coverage",
@@ -36,6 +39,8 @@ __all__ = [
     "mean_rewards",
     "paper_figure",
     "predictive_checks",
+    "regret_by_communication",
+    "regret_by_group",
     "regret_by_size",
     "regret_by_time",
     "regret_overview",

@@ -8,7 +8,7 @@ import numpy as np
 from .. import diagnostics, figures
 from ..diagnostics import Finding
 from ..diagnostics.results import Result, space_of
-from ..diagnostics.verdict import counted
+from ..diagnostics.verdict import counted, number
 from ..figures.states import MOST_NODES
 from ..figures.style import Figure
 from ..results.posterior import Posterior
@@ -34,7 +34,9 @@ class Chapter(NamedTuple):
 
 
 def chapter(result: Result) -> Chapter:
-    size = "{} and {}".format(*map(counted, space_of(result).shape, ("state", "action")))
+    space = space_of(result)
+    size = "{} and {}".format(*map(counted, space.member_shape, ("state", "action")))
+    size += f", for each of {counted(space.groups, 'group')}" if space.groups else ""
     if isinstance(result, Run):
         settings = result.settings
         title = f"{settings['protocol'].capitalize()} run"
@@ -46,11 +48,14 @@ def chapter(result: Result) -> Chapter:
             about += f" Each team starts from a log of {counted(logged, 'step')}, which its data below include."
         if len(names := list(settings["strategies"])) > 1:
             about += f" The strategy is {names[0]} where no other is named."
-        sections = {"The team": _team(result), "The posterior": _contraction(result)}
+        if "sharing" in settings:
+            about += f" The sharing rule is {result.under().settings['sharing']} where no other is named."
+        sections = {"The team": _team(result.under()), "Communication": _communication(result)}
+        sections["The posterior"] = _contraction(result)
     else:
         title, sections = "Fitted posterior", {"The posterior": _parameters(result)}
         about = f"{counted(int(result.experience.visits.sum()), 'transition')} in {size}."
-    sections |= {"Trust": _trust(result), "The MDP": _states(result)}
+    sections |= {"The groups": _groups(result), "Trust": _trust(result), "The MDP": _states(result)}
     filled = {name: cards for name, section in sections.items() if (cards := list(section))}
     return Chapter(title, about, diagnostics.verdict(result), filled, tables.settings(result), tables.routes(result))
 
@@ -83,6 +88,28 @@ def _team(run: Run) -> Iterator[Card]:
         yield Card("Epochs", reading, figures.epochs(run))
     if len(sizes) > 1 or len(run.settings["strategies"]) > 1:
         yield Card("Final regret per agent", "Means over replications, ± one standard error.", table=tables.regret(run))
+
+
+def _communication(run: Run) -> Iterator[Card]:
+    if "sharing" in run.settings:
+        reading = "For the largest team, on the same true MDPs. The best rules lie low and to the left."
+        yield Card("Regret against communication", reading, figures.regret_by_communication(run))
+        yield Card("Sharing rules", "Means over replications, ± one standard error.", table=tables.communication(run))
+
+
+def _groups(result: Result) -> Iterator[Card]:
+    if space_of(result).group_count == 1:
+        return
+    if isinstance(result, Run):
+        team = diagnostics.worst_quarter(result).xs(max(result.settings["agents"]), level="agents").iloc[0]
+        reading = (
+            "For the largest team, with the worst quarter in red. Within a replication, the worst quarter of the "
+            f"groups has a regret of {number(team['worst_quarter'])}, against {number(team['all_groups'])} for all."
+        )
+        yield Card("Regret by group", reading, figures.regret_by_group(result))
+    if result.inspection:
+        reading = "Each dot is a group. At 0 it has learnt only from its own steps, and near 1 it rests on the others."
+        yield Card("Borrowing", reading, figures.borrowing(result))
 
 
 def _contraction(run: Run) -> Iterator[Card]:

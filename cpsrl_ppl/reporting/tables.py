@@ -31,6 +31,14 @@ def regret(run: Run) -> Table:
     return Table(["agents", *names], rows)
 
 
+def communication(run: Run) -> Table:
+    rows = [
+        [rule, plus_minus(regret, error), plus_minus(ratio, ratio_error, 2), number(rounds), number(messages)]
+        for rule, regret, error, ratio, ratio_error, rounds, messages in diagnostics.communication(run).itertuples()
+    ]
+    return Table(["rule", "regret", "÷ the first", "rounds", "messages"], _shortened(rows))
+
+
 def exponents(run: Run) -> Table:
     rows = [
         [name, plus_minus(by_n, n_error, 2), plus_minus(by_time, time_error, 2)]

@@ -38,8 +38,8 @@ class Posterior:
     @with_float64
     def __init__(self, prior: CompiledPrior, experience: Experience, seed: int = 0) -> None:
         prior.require_learnable()
-        self.prior, self.experience, self._seed = prior, prior.accept(experience), whole_number("seed", seed, 0)
-        model, rng = prior.model, Stream.FIT.generator(self._seed)
+        self.prior, self.experience, self.seed = prior, prior.accept(experience), whole_number("seed", seed, 0)
+        model, rng = prior.model, Stream.FIT.generator(self.seed)
         self._seen, self._sampler = model.trimmed(self.experience), sampler_for(model, _CHAINS, _MOVES)
         start = self._sampler.init(model, self._seen, rng)
         self._fitted = self._sampler.update(model, start, self._seen, 2 * _CHAINS, rng)
@@ -98,7 +98,7 @@ class Posterior:
             f"a tree of {count:,} draws",
             "ask for fewer draws or observations",
         )
-        path = self._seed, whole_number("seed", seed, 0)
+        path = self.seed, whole_number("seed", seed, 0)
         trace = self._usual_trace if (count, seed) == (self.usual_draws, 0) else self._trace(count, seed)
         positions, stats = jax.tree.map(np.concatenate, trace)
         after = draw_mdps(model, self._seen, Stream.POSTERIOR_MDPS.key(*path), positions)
@@ -115,8 +115,11 @@ class Posterior:
     @with_float64
     def inspection(self) -> dict[str, xr.Dataset]:
         """The measurements behind `cp.diagnostics`, made on first use."""
-        particles = PosteriorParticles(self.prior.model, self._seen, self._fitted.draws[-1])
-        return summarise_posterior(particles, self.experience, Stream.POSTERIOR_SUMMARIES.generator(self._seed))
+        return summarise_posterior(self.particles, self.experience, Stream.POSTERIOR_SUMMARIES.generator(self.seed))
+
+    @property
+    def particles(self) -> PosteriorParticles:
+        return PosteriorParticles(self.prior.model, self._seen, self._fitted.draws[-1])
 
     def __repr__(self) -> str:
         return f"Posterior(route={self.route!r}, {self.experience})"
@@ -127,7 +130,7 @@ class Posterior:
     @functools.cached_property
     @with_float64
     def _evidence(self) -> Evidence:
-        rng = Stream.EVIDENCE.generator(self._seed)
+        rng = Stream.EVIDENCE.generator(self.seed)
         return log_evidence(self.prior, self.experience, self._sampler, self._fitted.state, rng)
 
     @property
@@ -140,13 +143,13 @@ class Posterior:
         return self._trace(self.usual_draws, 0)
 
     def _trace(self, count: int, seed: int) -> Trace:
-        rng = Stream.TRACE.generator(self._seed, seed)
+        rng = Stream.TRACE.generator(self.seed, seed)
         return self._sampler.trace(self.prior.model, self._fitted.state, CHAINS, count // CHAINS, rng)
 
     @with_float64
     def draw(self, n: int, seed: int) -> Draws:
         """What lies behind `sample`, with any groups still stacked."""
-        n, model, path = whole_number("n", n), self.prior.model, (self._seed, whole_number("seed", seed, 0))
+        n, model, path = whole_number("n", n), self.prior.model, (self.seed, whole_number("seed", seed, 0))
         require_memory(16.0 * n * math.prod(model.space.support.shape), f"a batch of {n:,} MDPs", "draw fewer at once")
         refit = self._sampler.update(model, self._fitted.state, self._seen, n, Stream.POSTERIOR_SITES.generator(*path))
         draws = draw_mdps(model, self._seen, Stream.POSTERIOR_MDPS.key(*path), refit.positions[:n])

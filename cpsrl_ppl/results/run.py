@@ -117,7 +117,7 @@ class Run:
     def across(cls, runs: dict[str, Self]) -> Self:
         """One run from those of a study under several sharing rules, by their labels."""
         first, refits = next(iter(runs.values())), max(run.data.sizes.get("refit", 0) for run in runs.values())
-        parts = [run.data.assign(run._traffic) for run in runs.values()]
+        parts = [run.data.assign(run.traffic) for run in runs.values()]
         parts = [each.pad(refit=(0, refits - each.sizes["refit"])) if refits else each for each in parts]
         data = xr.concat(parts, "sharing").assign_coords(sharing=list(runs))
         swept = ["sharing", *first.settings["swept"]]
@@ -155,12 +155,12 @@ class Run:
     @property
     def rounds(self) -> xr.DataArray:
         """How many times the team exchanged news. By default that is after every step."""
-        return self._as_asked(self._traffic["rounds"])
+        return self._as_asked(self.traffic["rounds"])
 
     @property
     def messages(self) -> xr.DataArray:
         """How many were sent: to and from a hub for each agent in a round, or along each link of a network."""
-        return self._as_asked(self._traffic["messages"])
+        return self._as_asked(self.traffic["messages"])
 
     @property
     def group_regret(self) -> xr.DataArray:
@@ -295,7 +295,8 @@ class Run:
         return {}
 
     @property
-    def _traffic(self) -> xr.Dataset:
+    def traffic(self) -> xr.Dataset:
+        """`rounds` and `messages`, with all the dimensions of `data`."""
         if "rounds" in self.data:
             return self.data[["rounds", "messages"]]
         rounds = xr.full_like(self.data["epochs"].isel(step=-1, drop=True), self.settings["steps"], int)

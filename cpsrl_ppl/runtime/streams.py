@@ -38,6 +38,7 @@ class Stream(enum.IntEnum):
     TRACE = 19  # the seed given to `to_datatree`, or a run's replication
     EVIDENCE = 20
     WARM_START = 31
+    GROUP_SUMMARIES = 32
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""
