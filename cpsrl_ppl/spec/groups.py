@@ -11,7 +11,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from ..runtime.arrays import Array, to_host
-from .labels import is_whole, spelling
+from .labels import WHOLE, spelling
 from .mdp import MDP
 from .mdp_spec import MDPSpec
 from .rewards import entries
@@ -36,7 +36,7 @@ def group_indices(space: MDPSpec, labels: Sequence[Hashable], source: str, or_in
     index = {spelling(name): i for i, name in enumerate(names)}
     if len(index) < len(names):
         raise ValueError("two of the prior's group_names read the same, as 7 and '7' do: rename one")
-    if or_indices and not any(map(is_whole, names)):
+    if or_indices and not any(map(WHOLE.fullmatch, index)):
         index |= {str(i): i for i in range(len(names))}
     for label in labels:
         if spelling(label) not in index:
