@@ -14,6 +14,7 @@ from ..beliefs import family_of
 from ..beliefs.base import RewardBelief
 from ..beliefs.exchangeable import Exchangeable
 from ..beliefs.fixed import FixedRewards
+from ..beliefs.normal import ScaleFreeRewards
 from ..beliefs.tied import TiedTransitions
 from ..ppl.dependencies import Dependencies
 from ..ppl.tracing import PriorFunction, TracedPrior, trace
@@ -101,6 +102,10 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
     latents = Latents.of(graph, routing, varying, sampled) if sampled else None
     fixed = Latents.of(graph, routing, {"transitions", "rewards"} - set(varying), []).evaluate(np.zeros(0))
     transitions, rewards = to_host((fixed.transitions, fixed.rewards))
+    if getattr(traced.function, "is_scale_free", False):
+        if rewards is None:
+            raise ValueError("cp.priors.scale_free is always exact: leave out inference='nuts'")
+        rewards = ScaleFreeRewards(**vars(rewards))
 
     some_transitions, some_rewards = transitions, [rewards]
     if latents and varying:

@@ -4,5 +4,6 @@ from .adaptive import AdaptivePrior
 from .conjugate import LEARNT_REWARDS, dirichlet, final_rewards, like
 from .pooled import pooled
 from .regimes import one_of
+from .scale_free import scale_free
 
-__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "dirichlet", "final_rewards", "like", "one_of", "pooled"]
+__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "dirichlet", "final_rewards", "like", "one_of", "pooled", "scale_free"]

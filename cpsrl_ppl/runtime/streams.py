@@ -39,6 +39,10 @@ class Stream(enum.IntEnum):
     EVIDENCE = 20
     WARM_START = 31
     GROUP_SUMMARIES = 32
+    VERSIONS = 40  # version
+    VERSION_PLANS = 41
+    DECISIONS = 42  # the first version since the record was opened
+    FORGETTING = 43  # a checksum of the data
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""

@@ -68,7 +68,8 @@ class Tempering:
         self.step_size, self.acceptance_level = state.step_size, state.acceptance_level
         self.searched_at, self.is_first = state.searched_at, not state.has_factors
         self.old_steps = int(np.sum(state.statistics.visits))
-        self.is_new = self.is_first or steps != self.old_steps
+        has_faded = state.statistics.visits.dtype.kind == "f"  # then the data change, though their total may not
+        self.is_new = self.is_first or steps != self.old_steps or has_faded
         self.beta, self.health = 0.0, Health()
         self.kernels = [kernel for kernel in KERNELS if kernel.applies_to(self.layout)]
 

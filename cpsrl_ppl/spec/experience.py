@@ -99,8 +99,8 @@ class Experience(Statistics):
         space = replace(self.space.member, group_names=None)
         return type(self)(counts, counts.sum(-1), next(moments), next(moments), raw, space, extremes)
 
-    def merge(self, steps: Steps) -> Self:
-        merged = Statistics.merge(self, steps)
+    def merge(self, steps: Steps, weights: np.ndarray | None = None) -> Self:
+        merged = Statistics.merge(self, steps, weights)
         if self.extreme_rewards is None:
             return merged
         pairs = steps.pairs(self.space.shape[1])
@@ -153,7 +153,7 @@ class Experience(Statistics):
         own, (s, a, k) = self.space, np.nonzero(self.transition_counts)
         relabel = self.relabelling(space, restarts)
         edges, kept = relabel(Steps(s, a, np.zeros(len(s)), np.asarray(own.support.successors)[s, a, k]))
-        counts = np.zeros(space.support.shape, np.int64)
+        counts = np.zeros(space.support.shape, np.result_type(self.transition_counts.dtype, np.int64))
         np.add.at(counts, (edges.states, edges.actions, edges.slots), np.asarray(self.transition_counts)[s, a, k][kept])
 
         old_pairs, new_pairs = (s[kept], a[kept]), (edges.states, edges.actions)

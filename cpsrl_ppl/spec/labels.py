@@ -107,7 +107,7 @@ def start_distribution(initial: Any, state_names: Sequence[Hashable]) -> np.ndar
         given = _weights(initial)
         if given.shape not in ((len(own),), start.shape) or abs(given.sum() - 1) > SUM_TOLERANCE:
             raise ValueError(
-                f"initial, as an array, must hold a probability for each of the {len(own)} states ({_some(own)}) "
+                f"initial, as an array, must hold a probability for each of the {len(own)} states ({some_of(own)}) "
                 "and sum to 1. To name states instead, give a mapping from each label to its weight"
             )
         start[: len(given)] = given
@@ -120,7 +120,7 @@ def start_distribution(initial: Any, state_names: Sequence[Hashable]) -> np.ndar
         if (state := find(label)) is not None:
             start[state] += weight
         elif weight:
-            raise ValueError(f"initial names {label!r}, which is not among the states: {_some(own)}")
+            raise ValueError(f"initial names {label!r}, which is not among the states: {some_of(own)}")
     return start / start.sum()
 
 
@@ -132,7 +132,7 @@ def _weights(values: Any) -> np.ndarray:
     raise ValueError(f"the weights in initial must be finite numbers, none negative and not all 0: {values!r:.200}")
 
 
-def _some(names: Sequence[Hashable]) -> str:
+def some_of(names: Sequence[Hashable]) -> str:
     return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
@@ -150,7 +150,7 @@ def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | No
         elif matches:
             why = f"names both {names[matches[0]]!r} and {names[matches[1]]!r}: rename one"
         else:
-            why = f"names only {_some(names)}"
+            why = f"names only {some_of(names)}"
         raise ValueError(f"the log holds {kind} {label!r}, but the prior {why}")
     return [matches[0] for matches in found]
 

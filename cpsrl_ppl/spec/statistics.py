@@ -27,22 +27,26 @@ class Moments:
         return cls(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape))
 
     @classmethod
-    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
-        """The moments of values at flat pair indices."""
+    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int], weights: Any = None) -> Self:
+        """The moments of values at flat pair indices. With `weights`, each value counts as that much of one."""
         size = shape[0] * shape[1]
-        count = np.bincount(pairs, minlength=size)
-        mean = np.bincount(pairs, values, size) / np.maximum(count, 1)
+
+        def total(terms: np.ndarray) -> np.ndarray:
+            return np.bincount(pairs, terms if weights is None else terms * weights, size).astype(float)
+
+        count = np.bincount(pairs, weights, size)
+        mean = total(values) / np.where(count > 0, count, 1)
         offset = mean[pairs]
         offset -= values
-        sum_sq_dev = np.bincount(pairs, np.square(offset, out=offset), size).astype(float)
+        sum_sq_dev = total(np.square(offset, out=offset))
         return cls(count.reshape(shape), mean.reshape(shape), sum_sq_dev.reshape(shape))
 
     @classmethod
-    def of_logs(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
+    def of_logs(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int], weights: Any = None) -> Self:
         """The moments of the logarithms of the positive values."""
         positive = np.flatnonzero(values > 0)
         logs = values[positive]
-        return cls.of(pairs[positive], np.log(logs, out=logs), shape)
+        return cls.of(pairs[positive], np.log(logs, out=logs), shape, None if weights is None else weights[positive])
 
     @property
     def weight(self) -> Array:
@@ -67,7 +71,7 @@ class Moments:
 
     def merge(self, other: Self) -> Self:
         count = self.count + other.count
-        share, gap = other.count / np.maximum(count, 1), other.mean - self.mean
+        share, gap = other.count / np.where(count > 0, count, 1), other.mean - self.mean
         between = self.count * share * gap**2
         return type(self)(count, self.mean + share * gap, self.sum_sq_dev + other.sum_sq_dev + between)
 
@@ -172,16 +176,16 @@ class Statistics:
             else None,
         )
 
-    def merge(self, steps: Steps) -> Self:
-        """On the host, add valid steps."""
+    def merge(self, steps: Steps, weights: np.ndarray | None = None) -> Self:
+        """On the host, add valid steps. Counts that are floats can take `weights`, which raw rewards ignore."""
         shape, counts = self.visits.shape, np.array(self.transition_counts, order="C")
         pairs, moments, logs, raw = steps.pairs(shape[1]), self.rewards, self.log_rewards, self.raw_rewards
-        np.add.at(counts.reshape(-1), pairs * counts.shape[-1] + steps.slots, 1)
+        np.add.at(counts.reshape(-1), pairs * counts.shape[-1] + steps.slots, 1 if weights is None else weights)
         return replace(
             self,
             transition_counts=counts,
-            visits=self.visits + np.bincount(pairs, minlength=self.visits.size).reshape(shape),
-            rewards=moments.merge(Moments.of(pairs, steps.rewards, shape)) if moments else None,
-            log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape)) if logs else None,
+            visits=self.visits + np.bincount(pairs, weights, self.visits.size).reshape(shape),
+            rewards=moments.merge(Moments.of(pairs, steps.rewards, shape, weights)) if moments else None,
+            log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape, weights)) if logs else None,
             raw_rewards=raw.merge(RawRewards.of(pairs, steps.rewards, steps.next_states)) if raw else None,
         )

@@ -38,11 +38,12 @@ class DirichletTransitions(TransitionBelief):
     def update(self, statistics: Statistics) -> Self:
         counts = statistics.transition_counts
         total = self.concentration + counts
+        has_lists = jnp.issubdtype(counts.dtype, jnp.integer)  # they cannot hold counts that have faded below 1
         return replace(
             self,
             concentration=total,
             partition=variates.partition(total) if self.is_flat else None,
-            lists=sticks.gather(self.concentration, counts, self.slots) if self.slots else None,
+            lists=sticks.gather(self.concentration, counts, self.slots) if self.slots and has_lists else None,
         )
 
     def log_evidence(self, statistics: Statistics) -> Array:

@@ -1,6 +1,7 @@
 """The coordinator as a Ray actor, for agents in other processes and on other machines."""
 
 import contextlib
+import math
 import os
 import pickle
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from ...ppl.tracing import PriorFunction
 from ...runtime.arrays import with_float64
@@ -17,25 +19,27 @@ from ...spec.experience import Experience
 from ...storage.files import reserved
 from ...team.protocols import TeamProtocol
 from ..live.coordinator import Coordinator
+from ..live.health import Health
 from .connection import connect, own_errors, packed
 
 _NAMESPACE = "cpsrl"
-# By checkpoint, the coordinators that this process started. Ray stops an actor once no handle to it is left.
+# By file, the coordinators that this process started. Ray stops an actor once no handle to it is left.
 _RUNNING: dict[Path, "RemoteCoordinator"] = {}
 
 
 class RemoteCoordinator:
     """A handle with the calls of `Coordinator`, which can be passed to Ray tasks and actors.
 
-    If the actor dies it restarts from its checkpoint, calls in progress are retried, and a report still counts once.
+    If the actor dies it restarts from its file, calls in progress are retried, and a report still counts once.
 
     Args:
         prior, protocol, agents, seed, options: as for `Coordinator`.
-        checkpoint: the file that the actor keeps its state in. If it exists, the team carries on from it.
+        log, checkpoint: the file that the actor keeps its state in. If it exists, the team carries on from it.
+            Given both, it carries on from the log, and only saves a checkpoint when it is closed.
         cluster: a Ray cluster's address, `"auto"` for the one in use, or `"local"` to start one.
         name: by which other programs on the cluster can `attach`.
-        save_every: by default a report is saved before `observe` returns. With this many seconds between saves,
-            reports are quicker, and a crash loses those since the last one.
+        save_every: without a log, a report is saved to the checkpoint before its call returns. With this many
+            seconds between saves, reports are quicker, and a crash loses those since the last one.
     """
 
     def __init__(
@@ -45,7 +49,8 @@ class RemoteCoordinator:
         agents: int = 1,
         seed: int = 0,
         *,
-        checkpoint: str | os.PathLike[str],
+        checkpoint: str | os.PathLike[str] | None = None,
+        log: str | os.PathLike[str] | None = None,
         cluster: str = "local",
         name: str | None = None,
         save_every: float = 0.0,
@@ -53,21 +58,23 @@ class RemoteCoordinator:
     ) -> None:
         if not save_every >= 0:
             raise ValueError(f"save_every must be 0 or more seconds, not {save_every}")
-        team, path = Coordinator(prior, protocol, agents, seed, **options), Path(checkpoint).absolute()
-        payload, ray = packed((team.prior.traced, team.strategy)), connect(cluster)
+        log, checkpoint = (None if file is None else Path(file).absolute() for file in (log, checkpoint))
+        if (path := log or checkpoint) is None or log == checkpoint:
+            raise ValueError("give log= or checkpoint=, or a different file for each: the actor restarts from that")
+        team = Coordinator(prior, protocol, agents, seed, **options)
+        payload, ray = packed(team if log else (team.prior.traced, team.strategy)), connect(cluster)
         if earlier := _RUNNING.get(path):
             with contextlib.suppress(Exception):  # it may have ended with its cluster; if not, it still holds the file
                 earlier.close()
-        with reserved(path.parent, path.name):
-            if not path.exists():
-                team.save(path)
-            elif (saved := Coordinator.restore(path, team.prior.traced, team.strategy).settings) != team.settings:
-                raise ValueError(f"{path} was saved with {saved}, not {team.settings}")
-        here = ray.get_runtime_context().get_node_id()  # where the checkpoint is sure to be found
+        if log:
+            team._serve(log).learning.close()  # so that a log that cannot be used is refused here, with its own error
+        else:
+            _begin_checkpoint(team, path)
+        here = ray.get_runtime_context().get_node_id()  # where the file is sure to be found
         near = require("ray.util.scheduling_strategies", extra="ray").NodeAffinitySchedulingStrategy(here, soft=True)
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Actor)
         self.actor = actor.options(name=name, namespace=_NAMESPACE, scheduling_strategy=near).remote(
-            payload, path, save_every
+            payload, log, checkpoint, save_every
         )
         self._call("epochs")
         _RUNNING[path] = self
@@ -78,6 +85,25 @@ class RemoteCoordinator:
         self = object.__new__(cls)
         self.actor = connect(cluster).get_actor(name, namespace=_NAMESPACE)
         return self
+
+    def decide(self, agent: Any, state: Any, allowed: Any = None, group: Any = None) -> Any:
+        return self._call("decide", agent, state, allowed, group)
+
+    def report(self, *outcome: Any, **options: Any) -> None:
+        self._call("report", *outcome, **options)
+
+    def retract(self, id: Any) -> None:
+        self._call("retract", id)
+
+    def steps(self) -> pd.DataFrame:
+        return self._call("steps")
+
+    def refresh(self) -> None:
+        self._call("refresh")
+
+    @property
+    def health(self) -> Health:
+        return self._call("health")
 
     def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
         return self._call("act", states, agents=agents)
@@ -118,24 +144,38 @@ class RemoteCoordinator:
 
 class _Actor:
     @with_float64
-    def __init__(self, payload: bytes, path: Path, save_every: float) -> None:
+    def __init__(self, payload: bytes, log: Path | None, checkpoint: Any, save_every: float) -> None:
         self.reservation = contextlib.ExitStack()
-        self.reservation.enter_context(reserved(path.parent, path.name))
-        self.team = Coordinator.restore(path, *pickle.loads(payload))
-        self.path, self.save_every, self.saved = path, save_every, time.monotonic()
+        if checkpoint:
+            self.reservation.enter_context(reserved(checkpoint.parent, checkpoint.name))
+        given = pickle.loads(payload)
+        self.team = given if log else Coordinator.restore(checkpoint, *given)
+        if log:
+            self.team._serve(log)
+        self.path, self.save_every, self.saved = checkpoint, math.inf if log else save_every, time.monotonic()
 
     def call(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> bytes:
         member = getattr(self.team, name)
         result = member(*arguments, **options) if callable(member) else member
-        if name == "observe" and time.monotonic() >= self.saved + self.save_every:
+        if name in ("observe", "report", "retract") and time.monotonic() >= self.saved + self.save_every:
             self.team.save(self.path)
             self.saved = time.monotonic()
         return pickle.dumps(result)  # Ray itself would hand arrays over as read-only views
 
     def close(self) -> None:
         self.save_every = 0  # for reports that arrive before the end
-        self.team.save(self.path)
+        if self.path:
+            self.team.save(self.path)
+        self.team.close()
         self.reservation.close()
+
+
+def _begin_checkpoint(team: Coordinator, path: Path) -> None:
+    with reserved(path.parent, path.name):
+        if not path.exists():
+            team.save(path)
+        elif (saved := Coordinator.restore(path, team.prior.traced, team.strategy).settings) != team.settings:
+            raise ValueError(f"{path} was saved with {saved}, not {team.settings}")
 
 
 def _ray() -> Any:

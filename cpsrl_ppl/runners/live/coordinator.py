@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import numbers
 import os
 import threading
 from collections import OrderedDict
@@ -27,26 +28,34 @@ from ...team.protocols import Continuing, Episodic, TeamProtocol, checked_protoc
 from ...team.strategies import NAMED, strategy_of
 from ...team.strategies.base import Strategy
 from ..identity import as_saved, describe_protocol, describe_strategy, difference, fingerprint, in_words, is_described
+from .health import PriorCheck
 from .packing import pack_team, unpack_team
+from .serving import Serving
 from .team import LiveTeam
 
 _REMEMBERED_REPORTS = 10_000  # or four for each agent, if that is more
+_DEFAULTS: dict[str, Any] = {"floor": 0.0, "half_life": None, "synchronous": False}
 
 
-class Coordinator:
+class Coordinator(Serving):
     """Serves actions to live agents, and pools what they see. Any thread may call any method.
 
-    States and actions are indices. A call that raises changes nothing.
+    `decide` and `report` take labels and any agent ids. `act` and `observe` take indices, for a team of fixed size.
+    A call that raises changes nothing.
 
     Args:
         prior: a NumPyro function of no arguments that returns a `cp.MDP`.
         protocol: `cp.Episodic(horizon=H)` or `cp.Continuing()`.
-        agents: the team size.
-        seed: the same seed and the same calls give the same actions.
+        agents: the team size, for `act` and `observe`.
+        seed: the same seed and the same calls give the same actions: in `decide`, only if it is `synchronous`.
         strategy: a name or a `cp.Strategy`.
         experience: what is known already, such as a log from `cp.read_log`.
         inference: `"nuts"` samples even the conjugate sites with NUTS.
         groups: the group of each agent, if the prior returns an MDP for each group. By default agent i is in i mod G.
+        log: an SQLite file that records decisions and reports. If it exists, the team carries on from it.
+        floor: the least probability with which `decide` takes each allowed action.
+        half_life: a step counts half as much once the team has reported this many more.
+        synchronous: `decide` itself refits to any news, and does not leave that to another thread.
     """
 
     def __init__(
@@ -60,12 +69,19 @@ class Coordinator:
         experience: Experience | None = None,
         inference: str = "auto",
         groups: Iterable[Hashable] | None = None,
+        log: str | os.PathLike[str] | None = None,
+        floor: float = 0,
+        half_life: float | None = None,
+        synchronous: bool = False,
     ) -> None:
         protocol, strategy = checked_protocol(protocol), strategy_of(strategy)
         agents, seed = whole_number("agents", agents), whole_number("seed", seed, 0)
         compiled = compile_prior(prior, inference)
         members = membership_of(compiled.space, groups, agents)
-        self._start(compiled, protocol, agents, seed, strategy, members, experience)
+        options = _checked_options(floor, half_life, synchronous)
+        self._start(compiled, protocol, agents, seed, strategy, members, options, experience)
+        if log is not None:
+            self._serve(log)
 
     def _start(
         self,
@@ -74,25 +90,31 @@ class Coordinator:
         agents: int,
         seed: int,
         strategy: Strategy,
-        groups: np.ndarray | None = None,
+        groups: np.ndarray | None,
+        options: dict[str, Any],
         experience: Experience | None = None,
     ) -> None:
         self.protocol, self.strategy, self.agents, self.seed = protocol, strategy, agents, seed
-        self._groups = groups
-        self.prior, self._team = prior, self._new_team(prior, experience)
+        self._groups, self._options = groups, options
+        self.floor, self.half_life, self.synchronous = (_DEFAULTS | options).values()
+        self.prior, self._team, self._check = prior, self._new_team(prior, experience), PriorCheck(prior)
         self._everyone = np.arange(agents)
         self._reports: OrderedDict[int, None] = OrderedDict()  # digests of the latest report ids
         self._fingerprint: Arrays | None = None
-        self._lock, self._saving = threading.Lock(), threading.Lock()
+        self._lock, self._saving = threading.RLock(), threading.Lock()
 
     @with_float64
     def _new_team(self, prior: CompiledPrior, experience: Experience | None) -> LiveTeam:
         prior.require_learnable()
+        if self.floor * (most := prior.space.allowed.sum(-1).max()) > 1 + 1e-12:
+            raise ValueError(f"with {most} actions in a state, floor can be at most 1/{most}, not {self.floor}")
+        if self.half_life:
+            self.strategy.require_independent_plans("half_life=")
         restarts = self.protocol.is_continuing
         experience = Experience.empty(prior.space) if experience is None else prior.accept(experience, restarts)
         key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
         config = TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents, self._groups)
-        return LiveTeam(with_signature(config), experience, self.seed)
+        return LiveTeam(with_signature(config), experience, self.seed, self.half_life)
 
     @property
     def space(self) -> MDPSpec:
@@ -107,12 +129,16 @@ class Coordinator:
 
     def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
         """The next action of each of these agents, by default all of them in order. It counts as a step of theirs."""
+        if self.floor:
+            raise ValueError("floor= applies to decide, and act cannot honour it: call decide, or leave the floor out")
         where = checked_indices("states", states, self.prior.space.member_shape[0])
         who = self._who(agents, len(where))
         if agents is not None and len(who) > 1 and (twice := first_true_index(np.diff(ordered := np.sort(who)) == 0)):
             raise ValueError(f"agent {ordered[twice]} is listed twice, but takes one action at a time")
         if not len(who):
             return who
+        if self._team.reported >= self._check.due_at:
+            self._check_prior()
         with self._lock:
             actions = self._team.act(who, where)
         return actions if np.ndim(states) else actions[0]
@@ -136,7 +162,7 @@ class Coordinator:
             terminated: the step led to a terminal state. If the prior does not mark its next state as one, the
                 step counts as leading to the only terminal state that it can reach.
             truncated: the episode was cut off after the step, which is learnt as it stands.
-            report_id: a report that repeats the id of a recent one is a retry, and is not counted again.
+            report_id: a report that repeats the id and the `agents` of a recent one is a retry, and is not counted.
         """
         space, (S, A, _) = self.prior.space, self.prior.space.member_shape
         stacked = given = Steps.of((S, A), states, actions, rewards, next_states, terminated)
@@ -150,12 +176,15 @@ class Coordinator:
             ended |= checked_flags("truncated", truncated, count)
         anonymous = agents is None and count != self.agents and truncated is None
         who = None if anonymous else self._who(agents, count, repeat=True)
-        receipt = None if report_id is None else _digest(report_id)
+        receipt = None if report_id is None else _digest(report_id, None if agents is None else who)
 
         with self._lock:
             if receipt in self._reports:
                 return
-            self._team.observe(steps, count)
+            if self._service is None:
+                self._team.observe(steps, count)
+            elif not self._service.observe(stacked, steps, receipt):
+                return
             if who is not None and np.count_nonzero(ended):
                 # A late report, from a state that the agent has left, must not end the episode after its own.
                 self._team.ended[who[ended & (self._team.last_state[who] == given.states)]] = True
@@ -190,6 +219,7 @@ class Coordinator:
             "agents": self.agents,
             "seed": self.seed,
             "inference": "auto" if self.prior.forms else "nuts",
+            **self._options,
         } | ({} if self._groups is None else {"groups": self._groups.tolist()})
 
     def change_prior(self, prior: PriorFunction) -> None:
@@ -200,10 +230,16 @@ class Coordinator:
         ours, theirs = self.prior.space, compiled.space
         if (ours.groups, ours.group_labels) != (theirs.groups, theirs.group_labels):
             raise ValueError("the new prior must have the same groups as the team's, in the same order")
+        check = PriorCheck(compiled)
+        if self._service:
+            check.prepare()
         with self._saving, self._lock:
-            team = self._new_team(compiled, self._team.buffer.total())
+            # A service reads its record again, which can tell the new prior more than the old one's statistics do.
+            team = self._new_team(compiled, None if self._service else self._team.buffer.total())
             team.take_over_from(self._team, keep_plans)
-            self.prior, self._team, self._fingerprint = compiled, team, None
+            if self._service:
+                self._service.learning.change_prior(compiled, team)
+            self.prior, self._team, self._check, self._fingerprint = compiled, team, check, None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint. It replaces an earlier one all at once, and agents carry on while it is written."""
@@ -224,9 +260,9 @@ class Coordinator:
         protocol = {"Episodic": Episodic, "Continuing": Continuing}[settings["protocol"]["name"]]
         described = settings["strategy"]
         if strategy is None and described["name"] in NAMED:
-            options = {name: tuple(x) if isinstance(x, list) else x for name, x in described["options"].items()}
+            own = {name: tuple(x) if isinstance(x, list) else x for name, x in described["options"].items()}
             with contextlib.suppress(TypeError):
-                strategy = NAMED[described["name"]](**options)
+                strategy = NAMED[described["name"]](**own)
         if strategy is None or not is_described(strategy, described):
             raise ValueError(f"{path} was saved with {in_words(described)}: give that as strategy=")
         compiled = as_saved(prior, settings["exact"], settings, under(arrays, "prior"))
@@ -234,7 +270,8 @@ class Coordinator:
             raise ValueError(f"{path} was saved with a different prior: the two differ in their {part}")
         self, setup = object.__new__(cls), (protocol(**settings["protocol"]["options"]), settings["agents"])
         groups = np.array(settings["groups"]) if "groups" in settings else None
-        self.__setstate__(((compiled, *setup, settings["seed"], strategy, groups), arrays))
+        options = {name: settings[name] for name in _DEFAULTS if name in settings}
+        self.__setstate__(((compiled, *setup, settings["seed"], strategy, groups, options), arrays))
         if compiled.traced.format_1:  # its chains may have lost a mode, or left a support, so they start again
             self._take_prior(compile_traced(prior, compiled.forms), keep_plans=True)
         return self
@@ -242,7 +279,8 @@ class Coordinator:
     @with_float64
     def __getstate__(self) -> Any:
         require_unchanged(self._team.given_config)
-        return (self.prior, self.protocol, self.agents, self.seed, self.strategy, self._groups), self._pack()
+        arguments = self.prior, self.protocol, self.agents, self.seed, self.strategy, self._groups, self._options
+        return arguments, self._pack()
 
     def __setstate__(self, state: Any) -> None:
         arguments, arrays = state
@@ -251,7 +289,7 @@ class Coordinator:
         self._reports = OrderedDict.fromkeys(arrays["reports"].tolist())
 
     def __repr__(self) -> str:
-        steps = self._team.buffer.visits.sum()
+        steps = round(self._team.buffer.visits.sum())
         return f"Coordinator({self.protocol}, {self.strategy}, agents={self.agents}, transitions={steps})"
 
     def _pack(self) -> Arrays:
@@ -274,7 +312,18 @@ def _is_space(node: object) -> bool:
     return isinstance(node, MDPSpec)
 
 
-def _digest(report_id: str | int) -> int:
+def _checked_options(floor: Any, half_life: Any, synchronous: Any) -> dict[str, Any]:
+    """Those that are not the defaults."""
+    if not (isinstance(floor, numbers.Real) and 0 <= float(floor) <= 1):
+        raise ValueError(f"floor must be a probability, not {floor!r}")
+    if half_life is not None and not (isinstance(half_life, numbers.Real) and 1 <= float(half_life) < np.inf):
+        raise ValueError(f"half_life must be a number of steps, at least 1, or None, not {half_life!r}")
+    options = {"floor": float(floor), "half_life": half_life and float(half_life), "synchronous": bool(synchronous)}
+    return {name: value for name, value in options.items() if value != _DEFAULTS[name]}
+
+
+def _digest(report_id: str | int, agents: np.ndarray | None) -> int:
     if not isinstance(report_id, str | int | np.integer):
         raise TypeError(f"report_id must be a string or a whole number, not {report_id!r}")
-    return int.from_bytes(hashlib.blake2b(str(report_id).encode(), digest_size=8).digest(), signed=True)
+    senders = b"" if agents is None else b"\0" + np.unique(agents).astype("<i8").tobytes()
+    return int.from_bytes(hashlib.blake2b(str(report_id).encode() + senders, digest_size=8).digest(), signed=True)

@@ -7,7 +7,6 @@ from ...spec.experience import Experience
 from ...spec.steps import Steps
 from ...storage.archive import Arrays, nested, under
 from ...storage.records import pack_memories, pack_statistics, unpack_memories, unpack_statistics
-from .buffer import StepBuffer
 from .team import LiveTeam
 
 
@@ -38,7 +37,7 @@ def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
     model, space = team.config.model, team.buffer.settled.space
     settled = Experience.of(unpack_statistics(under(arrays, "experience")), space)
     settled = replace(settled, extreme_rewards=arrays.get("experience/extreme_rewards"))
-    team.buffer = StepBuffer(settled if model.keeps_raw_rewards else settled.without_raw_rewards())
+    team.buffer = team.new_buffer(settled)
     states, actions, next_states = arrays["waiting/indices"]
     slots = space.support.slots(states, actions, next_states)
     team.buffer.add(Steps(states, actions, arrays["waiting/rewards"], next_states, slots=slots))

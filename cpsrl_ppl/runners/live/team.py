@@ -23,23 +23,24 @@ from ...team.config import TeamConfig
 from ...team.membership import dealt, draws_needed
 from ...team.planning import Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
 from ...team.strategies import NAMED
-from .buffer import StepBuffer
+from .buffer import FadingBuffer, StepBuffer
 
 _BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
 _GROUPS_BATCH = 2**14  # the same for many agents in groups, since each call also reads every group's data
+_RENEWALS = 8  # in a half-life, at which a continuing team replans
 
 
 class LiveTeam:
     """All of its state is on the host, in NumPy arrays."""
 
     @with_float64
-    def __init__(self, config: TeamConfig, experience: Experience, seed: int) -> None:
+    def __init__(self, config: TeamConfig, experience: Experience, seed: int, half_life: float | None = None) -> None:
         agents, planners, model = int(config.agents), int(config.planners), config.model
-        self.config, self.seed = jax.device_put(config), seed
+        self.config, self.seed, self.half_life = jax.device_put(config), seed, half_life
         self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
-        self.buffer = StepBuffer(experience if model.keeps_raw_rewards else experience.without_raw_rewards())
+        self.buffer = self.new_buffer(experience)
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
-        self.planned_on = model.trimmed(experience)  # the data from which plans are now drawn
+        self.planned_on = model.trimmed(self.buffer.settled)  # the data from which plans are now drawn
         self.sampler_state, self.refits = None, 0
         self.unused_draws = np.zeros((0, model.dimension))  # positions for those data that no agent has had yet
 
@@ -65,6 +66,16 @@ class LiveTeam:
             draws, everyone = np.zeros((planners, model.dimension)), np.arange(planners)
             self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool))
 
+    def new_buffer(self, experience: Experience) -> StepBuffer:
+        kept = experience if self.config.model.keeps_raw_rewards else experience.without_raw_rewards()
+        return StepBuffer(kept) if self.half_life is None else FadingBuffer(kept, self.half_life, self.seed)
+
+    def renewals(self, reported: int) -> int:
+        """How often forgetting has ended an epoch by then. Counts that fade stop doubling, so nothing else would."""
+        return (
+            int(reported * _RENEWALS / self.half_life) if self.half_life and self.config.protocol.is_continuing else 0
+        )
+
     def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
         """The states are those within each agent's group."""
         starts = self._starts_episode(agents, states)
@@ -78,6 +89,8 @@ class LiveTeam:
     def observe(self, steps: Steps, reported: int) -> None:
         """Pool valid steps. `reported` also counts the idle ones that validation dropped, and advances the clock."""
         self.buffer.add(steps)
+        if self.half_life and self.renewals(self.reported + reported) > self.renewals(self.reported):
+            self.clock = self.clock.restarted()
         self.reported += reported
         time = self.reported // len(self.stage)  # one step from each agent makes a joint step
         self.clock = self.clock.after_visits(self.buffer.visits, steps.states, steps.actions).at(time)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...beliefs.base import Rows
+from ...beliefs.normal import ScaleFreeRewards
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior
 from ...planning.extended import ExtendedWorld
@@ -47,10 +48,12 @@ class UCRL(Strategy):
         model = prior.model
         if self.reward_range is not None:
             return self
+        if isinstance(model.rewards, ScaleFreeRewards):
+            raise ValueError("a scale_free prior gives UCRL no range for the rewards: set its reward_range")
         if model.rewards and model.rewards.mean_range:
             return replace(self, reward_range=model.rewards.mean_range)
         positions = model.latents.draw(Stream.PRIOR_PROBES.generator(0), 64) if model.latents else np.zeros((64, 0))
-        means = np.asarray(_mean_rewards(model, model.no_statistics(), positions))[:, model.space.playable]
+        means = np.asarray(prior_mean_rewards(model, model.no_statistics(), positions))[:, model.space.playable]
         tail = 0 if model.knows_rewards else 0.01
         low, high = np.quantile(means, [tail, 1 - tail])
         return replace(self, reward_range=(low, high))
@@ -80,7 +83,7 @@ class UCRL(Strategy):
 
 
 @jax.jit
-def _mean_rewards(model: Model, nothing: Statistics, positions: Array) -> Array:
+def prior_mean_rewards(model: Model, nothing: Statistics, positions: Array) -> Array:
     """The mean rewards of prior draws. Their key is fixed, so the range depends on the prior and not on the seed."""
     keys = jax.random.split(key_from(np.random.SeedSequence(0).generate_state(2)), len(positions))
     return jax.lax.map(lambda each: model.given(nothing).draw(*each)[0].mean_rewards, (keys, positions))
