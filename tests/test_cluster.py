@@ -11,6 +11,7 @@ import uuid
 import numpy as np
 import pytest
 import ray
+import test_service
 import xarray as xr
 from ray.cluster_utils import Cluster
 from test_checkpoints import SWEEP
@@ -166,3 +167,27 @@ def test_the_actor_restarts_from_its_checkpoint_and_counts_a_retried_report_once
     assert cp.Coordinator.load(tmp_path / "team", PRIOR).experience.visits.sum() == 3 * (3 * H + 1) + 1
     with pytest.raises(ValueError, match="was saved with"):
         RemoteCoordinator(PRIOR, EPISODIC, 4, checkpoint=tmp_path / "team", cluster=address)
+
+
+def test_the_actor_serves_by_labels_and_carries_on_from_its_log(address, tmp_path):
+    def die_after_the_next_report(actor):
+        def report(*outcome, report=actor.team.report):
+            report(*outcome)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        actor.team.report = report
+
+    options = {"log": tmp_path / "log", "cluster": address, "floor": 0.1}
+    with RemoteCoordinator(test_service.PRIOR, test_service.EPISODIC, **options) as team:
+        a, b = team.decide(["a", "b"], "new", ["email"]).id
+        ray.get(team.actor.__ray_call__.remote(die_after_the_next_report))
+        team.report([a, b], [1.0, 2.0], "active")
+        team.retract(b)
+        team.report(team.decide("a", "active").id, 3.0, terminated=True)
+        team.refresh()
+        assert team.steps()[["unit", "step", "reward"]].to_numpy().tolist() == [["a", 0, 1], ["a", 1, 3]]
+        assert (team.health.steps, team.health.stale_steps) == (2, 0)
+        with pytest.raises(ValueError, match="conflicts"):
+            team.report(a, 5.0, "active")
+        with pytest.raises(InUseError):
+            cp.Coordinator(test_service.PRIOR, test_service.EPISODIC, log=tmp_path / "log")

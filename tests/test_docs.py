@@ -1,7 +1,12 @@
+import asyncio
+import json
 import re
 from pathlib import Path
 
 import pytest
+from tornado.httpclient import AsyncHTTPClient
+from tornado.httpserver import HTTPServer
+from tornado.testing import bind_unused_port
 
 import cpsrl_ppl as cp
 
@@ -26,6 +31,29 @@ def test_the_readmes_code_shows_regret_falling_and_writes_its_report(tmp_path, m
 
 def test_the_sparse_prior_of_the_manual_is_exact():
     assert list(cp.routes(run_code_of("docs/priors.md")["ring"])["route"]) == ["conjugate"]
+
+
+@pytest.mark.slow
+def test_the_manuals_web_service_answers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, (socket, port) = run_code_of("docs/service.md"), bind_unused_port()
+
+    async def call(name, **body):
+        options = {"method": "POST", "body": json.dumps(body)} if body else {}
+        reply = await AsyncHTTPClient().fetch(f"http://127.0.0.1:{port}/{name}", raise_error=False, **options)
+        return reply.code, json.loads(reply.body)
+
+    async def visit():
+        (server := HTTPServer(names["app"])).add_socket(socket)
+        _, decision = await call("decide", agent=5, state="new", allowed=["email"])
+        assert (decision["action"], decision["probability"]) == ("email", 1)
+        for reward, status in ((1, 200), (1, 200), (2, 400)):
+            assert (await call("report", id=decision["id"], reward=reward, next_state="active"))[0] == status
+        assert (await call("health"))[1]["steps"] == 4
+        server.stop()
+
+    with names["team"]:
+        asyncio.run(visit())
 
 
 def test_the_reference_covers_every_public_name():

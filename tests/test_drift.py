@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 from test_service import BANDIT, EPISODIC, PRIOR, serve
@@ -92,6 +93,19 @@ def test_a_sampler_forgets_too_whether_it_keeps_moments_or_single_rewards(noise)
         assert set(team.decide(range(50), 0).action) == {int(gap > 0)}
     if raw := team.experience.raw_rewards:  # 145 on average, with a spread of 8.5
         assert 105 < raw.size < 185
+
+
+@pytest.mark.slow
+def test_a_team_that_starts_from_advice_tries_new_pairs_and_drops_an_action_that_breaks():
+    log = pd.DataFrame({"state": [*"aab"], "action": [*"xyx"], "reward": [1.0, 2, 0], "next_state": [*"aba"]})
+    log = pd.concat([log] * 3000)
+    prior = cp.recommend(log, horizon=1).prior
+    team = cp.Coordinator(prior, ONE_STEP, experience=cp.read_log(log), half_life=100, synchronous=True)
+    team.report(team.decide(0, "b", ["y"]).id, 1.0, "a")
+    for _ in range(60):
+        decisions = team.decide(range(20), "a")
+        team.report(decisions.id, [1.0 * (action == "x") for action in decisions.action], "a")
+    assert decisions.action.count("x") >= 18
 
 
 def test_the_scale_free_prior_acts_alike_in_any_units():

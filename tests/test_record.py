@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import shutil
 import sqlite3
 import time
@@ -116,6 +117,8 @@ def test_one_coordinator_at_a_time_serves_from_a_log(tmp_path, monkeypatch):
         patch.setattr(os, "getpid", lambda: 0)
         with pytest.raises(ValueError, match="was forked"):
             team.decide(0, "new")
+    with pytest.raises(TypeError, match="cannot be copied"):
+        pickle.dumps(team)
     del team
     opened(tmp_path / "link").close()
 

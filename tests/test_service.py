@@ -171,6 +171,33 @@ def test_a_masked_agent_takes_the_best_action_that_is_left_looking_ahead(protoco
     assert (decisions.action, decisions.probability) == ([2, 0, 1], [1, 1, 1])
 
 
+def test_act_has_the_floor_too(tmp_path):
+    """Action 2 is known to be the worst, and action 0 is not allowed. Chance fails this once in 10,000 seeds."""
+
+    def prior():
+        return cp.MDP(np.ones((1, 3, 1)), np.array([[5.0, 1, 0]]), allowed=[[False, True, True]])
+
+    team, zeros = cp.Coordinator(prior, cp.Episodic(100), 100, floor=0.2), np.zeros(100, int)
+    counts = np.bincount(np.ravel([team.act(zeros) for _ in range(99)]))
+    assert counts[0] == 0
+    assert stats.binomtest(counts[2], 9900, 0.2).pvalue > 1e-4
+    team.save(tmp_path / "team")
+    np.testing.assert_array_equal(cp.Coordinator.load(tmp_path / "team", prior).act(zeros), team.act(zeros))
+
+
+def test_rewards_look_wild_only_while_they_are_few_and_far_from_all_others():
+    def wild(*batches):
+        team = cp.Coordinator(PRIOR, EPISODIC, synchronous=True)
+        for rewards in batches:
+            team.report(team.decide(range(len(rewards)), "new").id, rewards, "gone")
+            found = list(team.health.wild.values())
+        return found
+
+    assert wild([-1e6], [1.0] * 50, [1.0] * 5000) == [-1e6]
+    assert wild([0.0] * 500 + [20.0]) == wild(np.random.default_rng(0).lognormal(0, 2, 5000)) == []
+    assert wild([1.0, 2.0] * 20 + [1000.0], [1000.0] * 20) == []
+
+
 def test_a_continuing_agent_keeps_its_draw_until_a_count_doubles():
     team = cp.Coordinator(BANDIT, cp.Continuing(), synchronous=True)
 

@@ -43,6 +43,7 @@ class Stream(enum.IntEnum):
     VERSION_PLANS = 41
     DECISIONS = 42  # the first version since the record was opened
     FORGETTING = 43  # a checksum of the data
+    FLOOR = 44  # call of `act`
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""

@@ -61,6 +61,8 @@ class RemoteCoordinator:
         log, checkpoint = (None if file is None else Path(file).absolute() for file in (log, checkpoint))
         if (path := log or checkpoint) is None or log == checkpoint:
             raise ValueError("give log= or checkpoint=, or a different file for each: the actor restarts from that")
+        if log and checkpoint and checkpoint.exists() and not log.exists():
+            raise ValueError(f"a new log would not carry on from {checkpoint}: give its team's steps as experience=")
         team = Coordinator(prior, protocol, agents, seed, **options)
         payload, ray = packed(team if log else (team.prior.traced, team.strategy)), connect(cluster)
         if earlier := _RUNNING.get(path):

@@ -69,9 +69,9 @@ class Agents:
     def end(self, endings: list[tuple[str, int, int]]) -> None:
         """End each agent's episode after the given step. Decisions that it has had since then start the next one."""
         agents = [agent for agent, _, _ in endings]
-        places = dict(zip(agents, self.places(agents), strict=True))
+        places = {agent: place for agent, place in zip(agents, self.places(agents), strict=True) if place}
         for agent, episode, step in endings:
-            if (place := places[agent]) and place.episode == episode and step >= place.began:
+            if (place := places.get(agent)) and place.episode == episode and step >= place.began:
                 places[agent] = place._replace(began=step + 1, plan=None)
         self.move(list(places), list(places.values()))
 

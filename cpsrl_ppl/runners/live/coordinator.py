@@ -53,7 +53,7 @@ class Coordinator(Serving):
         inference: `"nuts"` samples even the conjugate sites with NUTS.
         groups: the group of each agent, if the prior returns an MDP for each group. By default agent i is in i mod G.
         log: an SQLite file that records decisions and reports. If it exists, the team carries on from it.
-        floor: the least probability with which `decide` takes each allowed action.
+        floor: the least probability with which each allowed action is taken.
         half_life: a step counts half as much once the team has reported this many more.
         synchronous: `decide` itself refits to any news, and does not leave that to another thread.
     """
@@ -129,8 +129,6 @@ class Coordinator(Serving):
 
     def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
         """The next action of each of these agents, by default all of them in order. It counts as a step of theirs."""
-        if self.floor:
-            raise ValueError("floor= applies to decide, and act cannot honour it: call decide, or leave the floor out")
         where = checked_indices("states", states, self.prior.space.member_shape[0])
         who = self._who(agents, len(where))
         if agents is not None and len(who) > 1 and (twice := first_true_index(np.diff(ordered := np.sort(who)) == 0)):
@@ -141,6 +139,8 @@ class Coordinator(Serving):
             self._check_prior()
         with self._lock:
             actions = self._team.act(who, where)
+            if self.floor:
+                actions = self._team.with_floor(actions, where, self.floor)
         return actions if np.ndim(states) else actions[0]
 
     def observe(
@@ -278,6 +278,8 @@ class Coordinator(Serving):
 
     @with_float64
     def __getstate__(self) -> Any:
+        if self._service and self._service.record.path:
+            raise TypeError("a coordinator with a log cannot be copied: to share one, use cp.RemoteCoordinator")
         require_unchanged(self._team.given_config)
         arguments = self.prior, self.protocol, self.agents, self.seed, self.strategy, self._groups, self._options
         return arguments, self._pack()

@@ -61,11 +61,14 @@ class WildRewards:
             self._found = {each: reward for each, reward in self._found.items() if each not in ids}
 
     def found(self) -> dict[int, float]:
-        """The latest wild rewards. Each is logged when it is first found."""
+        """The latest wild rewards, unless their like has since become common. Each is logged when first found."""
         with self._lock:
-            rows = _beyond_a_gap(np.array(self._rewards))
+            rewards = np.array(self._rewards, float)
+            low, high = _tame_range(rewards)
+            rows = np.flatnonzero((rewards < low) | (rewards > high)).tolist()
             new = {i: self._rewards[row] for row in rows if (i := self._ids[row]) and i not in self._found}
-            self._found = found = dict(sorted((self._found | new).items())[-_MOST_WILD:])
+            still = {i: reward for i, reward in self._found.items() if np.isinf(low) or not low <= reward <= high}
+            self._found = found = dict(sorted((still | new).items())[-_MOST_WILD:])
             del self._ids[:-_RECENT], self._rewards[:-_RECENT]
         if new.keys() & found.keys():
             LOGGER.warning("Some reports look wild: %s. To take one back, call team.retract(id)", describe(new))
@@ -77,14 +80,15 @@ def describe(wild: dict[int, float]) -> str:
     return ", ".join(shown) + (f" and {len(wild) - 5} more" if len(wild) > 5 else "")
 
 
-def _beyond_a_gap(rewards: np.ndarray) -> list[int]:
-    """At most a twentieth of them, or else one."""
-    if len(rewards) < 8:
-        return []
-    distances = abs(rewards - np.median(rewards))
-    top = np.sort(distances)[-max(len(rewards) // 20, 1) - 1 :]
-    gaps = np.flatnonzero((top[1:] > _GAP * top[:-1]) & (top[:-1] > 0))
-    return np.flatnonzero(distances > top[gaps[0]]).tolist() if len(gaps) else []
+def _tame_range(rewards: np.ndarray) -> tuple[float, float]:
+    """At most a twentieth of the rewards, or else one, lie outside it. It is unbounded if they show no scale."""
+    if len(rewards) < 8 or not rewards.any():
+        return -np.inf, np.inf
+    median = np.median(rewards)
+    farthest = np.sort(abs(rewards - median))[-max(len(rewards) // 20, 1) - 1 :]
+    reach = _GAP * np.where(farthest > 0, farthest, abs(median) or np.inf)
+    first_gap = np.append(farthest[1:] > reach[:-1], True).argmax()
+    return median - reach[first_gap], median + reach[first_gap]
 
 
 class PriorCheck:

@@ -1,5 +1,6 @@
 """Reading a record back: as steps to learn from, and as a table for users."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -42,9 +43,10 @@ class Reader:
         steps = Steps(indices[0], indices[1], np.array(rewards, float), indices[2], ended)
         return validate(steps, space, source, self.prior.domain, self.restarts)[0]
 
-    def replay(self, record: Record, lock: threading.RLock) -> Iterator[tuple[Steps, Sequence[Any], Sequence[float]]]:
-        """The reports in their order of arrival, a page at a time: valid steps, and the ids and rewards of all."""
-        for page in _pages(record, lock, _REPORTS, "number"):
+    def replay(self, record: Record, lock: threading.RLock, most: int | None) -> Iterator[tuple[Steps, Any, Any]]:
+        """The first reports to have arrived, a page at a time: their valid steps, and the ids and rewards of all."""
+        reports = itertools.chain.from_iterable(_pages(record, lock, _REPORTS, "number"))
+        for page in itertools.batched(itertools.islice(reports, most), _PAGE):
             _, ids, *columns = zip(*page, strict=True)
             try:
                 yield self.steps("it holds", *columns), ids, columns[3]

@@ -88,7 +88,7 @@ class Learning:
                 "For other changes, close the team and open its log with the new prior"
             )
         reader, planner = Reader(prior, self.reader.restarts), Planner(team.given_config, team.seed)
-        given = prior.accept(self.given, reader.restarts)
+        given = prior.accept(self.given, reader.restarts) if self.given.visits.any() else Experience.empty(prior.space)
         team.buffer, _ = self._replayed(reader, team, given)
         self.reader, self.team, self.given, self._planner = reader, team, given, planner
         self.refits.note(1)
@@ -99,16 +99,13 @@ class Learning:
             self.record.close()
 
     def _replayed(
-        self, reader: Reader, team: LiveTeam, given: Experience, most: float = float("inf"), wild: Any = None
+        self, reader: Reader, team: LiveTeam, given: Experience, most: int | None = None, wild: Any = None
     ) -> tuple[StepBuffer, int]:
         """The statistics of the given steps and the first reports, and how many of those there were."""
         buffer, count = team.new_buffer(given), 0
-        for steps, ids, rewards in reader.replay(self.record, self.record_lock):
+        for steps, ids, rewards in reader.replay(self.record, self.record_lock, most):
             if wild:
                 wild.add(ids, rewards)
-            if count + len(ids) > most:
-                buffer.add(steps.take(slice(int(most) - count)))
-                return buffer, int(most)
             buffer.add(steps)
             count += len(ids)
         return buffer, count
@@ -124,7 +121,7 @@ class Learning:
 
     def _fall_back(self, version: int, fitted: int) -> tuple[Draws, int]:
         """At a start, when there are no last good draws: those of the reports that last fitted, or else the prior's."""
-        if 0 < fitted < self.reports:
+        if fitted < self.reports:
             buffer, used = self._replayed(self.reader, self.team, self.given, most=fitted)
             with contextlib.suppress(Exception):
                 return self._publish(self._planner, version, buffer.total(), used), used

@@ -21,6 +21,7 @@ def pack_team(team: LiveTeam) -> Arrays:
         planned_on=pack_statistics(team.planned_on),
         sampler=None if team.sampler_state is None else sampler.pack(team.sampler_state),
         refits=team.refits,
+        floored=team.floored or None,
         unused_draws=team.unused_draws,
         memory=pack_memories(team.memories),
         earlier=pack_statistics(team.earlier) if team.earlier else None,
@@ -50,5 +51,6 @@ def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
     if team.earlier:
         team.earlier = unpack_statistics(under(arrays, "earlier"))
     team.reported, team.refits = int(arrays["reported"]), int(arrays["refits"])
+    team.floored = int(arrays.get("floored", 0))
     team.unused_draws, team.policies, team.planned = arrays["unused_draws"], arrays["policies"], arrays["planned"]
     team.stage, team.last_state, team.ended = arrays["stage"], arrays["last_state"], arrays["ended"]

@@ -59,7 +59,8 @@ class Service:
 
         draws, floor, now = self.learning.draws(), self.floor, time.time()
         _, size, _, S, A = draws.ranks.shape
-        kind, decisions, rows, moved = draws.ranks.dtype.char, Decisions(), [], []
+        kind: Any = draws.ranks.dtype.char
+        decisions, rows, moved = Decisions(), [], []
         with self.learning.record_lock:
             self._agents.make_room()
             ids, chances = range(self._next_id, self._next_id + len(keys)), self._rng.random((2, len(keys))).tolist()

@@ -92,7 +92,7 @@ class Serving:
         return self._service
 
     def _new_service(self, log: str | os.PathLike[str] | None) -> Service:
-        self._team.config.strategy.require_independent_plans("decide, log= or floor=")
+        self._team.config.strategy.require_independent_plans("decide or log=")
         self._check.prepare()
         record = Record(log)
         try:

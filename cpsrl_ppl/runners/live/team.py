@@ -42,6 +42,7 @@ class LiveTeam:
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
         self.planned_on = model.trimmed(self.buffer.settled)  # the data from which plans are now drawn
         self.sampler_state, self.refits = None, 0
+        self.floored = 0  # calls of `with_floor`
         self.unused_draws = np.zeros((0, model.dimension))  # positions for those data that no agent has had yet
 
         memory = memory_shapes(config)
@@ -86,6 +87,13 @@ class LiveTeam:
             self.stage[agents], self.last_state[agents] = stage + 1, states
         return self.policies[agents, stage, states].astype(np.int64)
 
+    def with_floor(self, actions: np.ndarray, states: np.ndarray, floor: float) -> np.ndarray:
+        """Each allowed action replaces the given one with the probability `floor`."""
+        coins = Stream.FLOOR.generator(self.seed, self.floored).random(len(states))
+        self.floored += 1
+        chosen = coins[:, None] < floor * self.buffer.settled.space.allowed[states].cumsum(-1)
+        return np.where(chosen.any(-1), chosen.argmax(-1), actions)
+
     def observe(self, steps: Steps, reported: int) -> None:
         """Pool valid steps. `reported` also counts the idle ones that validation dropped, and advances the clock."""
         self.buffer.add(steps)
@@ -97,7 +105,7 @@ class LiveTeam:
 
     def take_over_from(self, other: "LiveTeam", keep_plans: bool) -> None:
         """Carry on from where a team with another prior is. Unless they `keep_plans`, agents draw afresh at once."""
-        self.clock = other.clock.restarted()
+        self.clock, self.floored = other.clock.restarted(), other.floored
         self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
         self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
         if keep_plans:
