@@ -49,4 +49,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 24)
+    main(int(sys.argv[1]) if sys.argv[1:] else 40)

@@ -17,6 +17,8 @@ from test_checkpoints import interrupt_after
 from test_simulate import SMALL, agrees, final
 
 import cpsrl_ppl as cp
+from cpsrl_ppl.beliefs.exchangeable import Histogram
+from cpsrl_ppl.inference.prior import compile_prior
 from cpsrl_ppl.runtime.arrays import with_float64
 
 NAMES = ["tea", "rice", "salt"]
@@ -109,7 +111,7 @@ def test_condensed_groups_keep_their_evidence(rewards):
     s, a, paid, after, g = steps(3000, groups=100)
     paid = 1.0 * (paid > 1) if rewards == "bernoulli" else paid + 1e4
     prior = cp.priors.pooled(2, 2, 100, rewards=rewards, reward_mean=1e4)
-    compiled, experience = cp.inference.prior.compile_prior(prior), experience_of(s, a, paid, after, g, 100)
+    compiled, experience = compile_prior(prior), experience_of(s, a, paid, after, g, 100)
     model, seen = compiled.model, compiled.model.trimmed(compiled.accept(experience))
     [condensed] = model.condensed(seen)
     assert set(condensed.summaries) == {"transitions", "rewards"}
@@ -131,6 +133,15 @@ def test_condensed_groups_keep_their_evidence(rewards):
             outcomes = np.array([own.sum(), (1 - own).sum()])
             expected += log_dirichlet(outcomes, sites["reward_agreement"] * np.array([centre, 1 - centre]))
     assert found == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("start", [1e-200, 0.3, 40.0, 1e30])
+@with_float64
+def test_condensed_evidence_is_accurate_at_any_concentration(start):
+    counts = np.array([3, 0, 1, 3, 500])
+    found = jax.jit(jax.value_and_grad(Histogram.log_rising, 1))(Histogram.of(counts[:, None], 5), np.array([[start]]))
+    factors = start + np.concatenate([np.arange(count) for count in counts])
+    assert (found[0], found[1].item()) == pytest.approx((np.log(factors).sum(), (1 / factors).sum()), rel=1e-10, abs=0)
 
 
 def _cells(*columns):

@@ -24,8 +24,15 @@ def shared_level():
     return cp.MDP(rows, dist.Normal(numpyro.sample("level", dist.Normal(0.0, 1.0)) * PAY, 1.0), **KNOWN)
 
 
+def own_means():
+    rows = numpyro.sample("rows", dist.Dirichlet(jnp.ones((S, A, S))))
+    mean = numpyro.sample("mean", dist.Normal(0.0, 1.0).expand([3, S, A]))
+    return cp.MDP(jnp.broadcast_to(rows, (3, S, A, S)), dist.Normal(mean, 1.0), **KNOWN)
+
+
 CASES = [(PRIOR, protocol, strategy) for protocol in PROTOCOLS for strategy in NAMED]
 CASES += [(PRIOR, cp.Continuing(), Restless()), (shared_level, PROTOCOLS[0], "thompson")]
+CASES += [(cp.priors.pooled(S, A, 3, **KNOWN), PROTOCOLS[0], "thompson"), (own_means, PROTOCOLS[2], "thompson")]
 # Each case compiles both runners. The quick ones cover every protocol and strategy once.
 QUICK = {0, 2, 4, 6, 8, 12, 16}
 
@@ -37,8 +44,9 @@ QUICK = {0, 2, 4, 6, 8, 12, 16}
 def test_both_runners_have_the_same_experience_after_every_step(prior, protocol, strategy):
     """In a deterministic world, that needs the same draws, plans and schedule."""
     options, stops = {"agents": AGENTS, "seed": 3, "strategy": strategy}, range(1, STEPS + 1)
-    run = cp.simulate(prior, protocol, steps=STEPS, env=ENV, checkpoints=stops, **options)
     team, states, rested = cp.Coordinator(prior, protocol, **options), np.zeros(AGENTS, int), 0
+    env = cp.MDP([ENV.transitions] * 3, PAY, **KNOWN) if team.groups else ENV
+    run = cp.simulate(prior, protocol, steps=STEPS, env=env, checkpoints=stops, **options)
     for step in stops:
         actions, resting = team.act(states), ENV.terminal[states]
         after = np.where(resting, 0 if protocol.is_continuing else states, NEXT[states, actions])

@@ -84,15 +84,16 @@ CASES = {
     "poisson with exposure": (lambda: cp.MDP(rows(), dist.Poisson(2 * positive())), {"P": C, "tau": N}),
     "one rate for all": (
         lambda: cp.MDP(rows(), dist.Poisson(positive(shape=())).expand(PAIRS)),
-        {"P": C, "tau": N},
+        {"P": C, "tau": C},
     ),
     "read by a class of one's own": (read_by_hidden_field, {"P": N, "level": N}),
     "mixed with uniform": (lambda: cp.MDP(0.9 * rows() + 0.1 / 3, KNOWN), {"P": N}),
-    "reversed": (lambda: cp.MDP(rows()[..., ::-1], KNOWN), {"P": N}),
+    "reversed": (lambda: cp.MDP(rows()[..., ::-1], KNOWN), {"P": C}),
     "one row for all": (
         lambda: cp.MDP(jnp.broadcast_to(sample("P", dist.Dirichlet(jnp.ones(3))), (3, 2, 3)), KNOWN),
-        {"P": N},
+        {"P": C},
     ),
+    "rows that mix entries of several": (lambda: cp.MDP(rows().transpose(2, 1, 0), KNOWN), {"P": N}),
     "factor": (under_factor, {"P": N}),
     "scaled": (numpyro.handlers.scale(lambda: cp.MDP(rows(), KNOWN), 0.5), {"P": N}),
     "tied to the rewards": (tied, {"P": N}),
@@ -100,7 +101,7 @@ CASES = {
     "doubled mean": (lambda: cp.MDP(rows(), dist.Normal(2 * mean(), 1)), {"P": C, "mean": N}),
     "one mean for all": (
         lambda: cp.MDP(rows(), dist.Normal(sample("mean", dist.Normal()), jnp.ones(PAIRS))),
-        {"P": C, "mean": N},
+        {"P": C, "mean": C},
     ),
     "student": (lambda: cp.MDP(rows(), dist.StudentT(3, mean(), 1)), {"P": C, "mean": N}),
     "normal-gamma": (
@@ -129,7 +130,7 @@ CASES = {
 @with_float64
 def test_each_site_takes_its_route(case):
     prior, expected = CASES[case]
-    assert {site.site: site.route for site in route(Dependencies(trace(prior))).sites} == expected
+    assert {site.site: site.route for site in route(Dependencies(trace(prior), ties=True)).sites} == expected
 
 
 def test_the_user_sees_why():

@@ -77,11 +77,7 @@ class Histogram(NamedTuple):
     def log_rising(self, start: Array) -> Array:
         """The sum over groups and entries of log Γ(start + value) − log Γ(start)."""
         values, groups = (table.reshape(len(table), -1) for table in (self.values, self.groups))
-        start = jnp.where(groups[0] > 0, start.ravel(), 1)
-        # The barriers keep the series out of XLA's fused sums, where it runs five times slower.
-        ends, start = lax.optimization_barrier((start + values, start))
-        terms = lax.optimization_barrier((groups * _log_gamma(ends), groups.sum(0) * _log_gamma(start)))
-        return terms[0].sum() - terms[1].sum()
+        return _log_rising(jnp.where(groups[0] > 0, start.ravel(), 1), values, groups)
 
 
 def padded_alike(summaries: list[Any], groups: int) -> list[Any]:
@@ -98,20 +94,35 @@ def padded_alike(summaries: list[Any], groups: int) -> list[Any]:
 
 
 @jax.custom_jvp
-def _log_gamma(x: Array) -> Array:
-    """log Γ(x), up to a constant and within 10⁻¹², by Stirling's series at x + 8. It is far cheaper than `gammaln`."""
+def _log_rising(start: Array, values: Array, groups: Array) -> Array:
+    return _rising_terms(start, values, groups)[0].sum()
+
+
+@_log_rising.defjvp
+def _log_rising_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """By hand, since JAX would keep every step of the series in memory."""
+    terms, slopes = _rising_terms(*primals)
+    return terms.sum(), slopes.sum(0) @ tangents[0]
+
+
+def _rising_terms(start: Array, values: Array, groups: Array) -> tuple[Array, Array]:
+    """Each term and its slope, within 10⁻¹² of each, from log Γ(x) = (x − ½) log(x + 8) − x + a small remainder.
+
+    That is far cheaper than `gammaln`, and stays accurate for a huge start, where a difference of two would be noise.
+    The barriers keep the series out of XLA's fused sums, in which it runs five times slower.
+    """
+    ends, (first, first_slope) = lax.optimization_barrier((start + values, _remainder(start)))
+    (last, last_slope), growth = _remainder(ends), jnp.log1p(values / (start + 8))
+    terms = (start - 0.5) * growth + values * (jnp.log(ends + 8) - 1) + last - first
+    return lax.optimization_barrier((groups * terms, groups * (growth + last_slope - first_slope)))
+
+
+def _remainder(x: Array) -> tuple[Array, Array]:
+    """That remainder up to a constant, and ψ(x) − log(x + 8), by Stirling's series at x + 8."""
     y, w = x * (x + 7), 1 / (x + 8)
     v = w * w
-    shift = (y * v) * ((y + 6) * v) * ((y + 10) * v) * ((y + 12) * v)  # x (x + 1) ... (x + 7) / (x + 8)⁸
+    product = (y * v) * ((y + 6) * v) * ((y + 10) * v) * ((y + 12) * v)  # x (x + 1) ... (x + 7) / (x + 8)⁸
+    reciprocals = (2 * x + 7) * (1 / y + 1 / (y + 6) + 1 / (y + 10) + 1 / (y + 12))  # 1 / x + ... + 1 / (x + 7)
     series = w * (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v * (1 / 1680 - v / 1188))))
-    return (x - 0.5) * jnp.log(x + 8) - x + series - jnp.log(shift)
-
-
-@_log_gamma.defjvp
-def _digamma(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """By hand, since JAX would keep every step of the above in memory."""
-    (x,), (change,) = primals, tangents
-    y, w = x * (x + 7), 1 / (x + 8)
-    v, shift = w * w, (2 * x + 7) * (1 / y + 1 / (y + 6) + 1 / (y + 10) + 1 / (y + 12))
-    series = w / 2 + v * (1 / 12 - v * (1 / 120 - v * (1 / 252 - v * (1 / 240 - v / 132))))
-    return _log_gamma(x), (jnp.log(x + 8) - series - shift) * change
+    slope = w / 2 + v * (1 / 12 - v * (1 / 120 - v * (1 / 252 - v * (1 / 240 - v / 132))))
+    return series - jnp.log(product), -slope - reciprocals
