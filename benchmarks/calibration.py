@@ -18,6 +18,7 @@ HORIZONS = {
     "heavy_tails": 2,
     "regimes": 10,
     "robust": 10,
+    "products": 5,
 }
 
 

@@ -8,13 +8,17 @@ import sys
 import threading
 import uuid
 
+import networkx as nx
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 import ray
 import xarray as xr
 from ray.cluster_utils import Cluster
 from test_checkpoints import SWEEP
 from test_coordinator import EPISODIC, NEXT, PAY, PRIOR, A, H, S, play
+from test_groups import experience_of, steps
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.cli import main
@@ -166,3 +170,18 @@ def test_the_actor_restarts_from_its_checkpoint_and_counts_a_retried_report_once
     assert cp.Coordinator.load(tmp_path / "team", PRIOR).experience.visits.sum() == 3 * (3 * H + 1) + 1
     with pytest.raises(ValueError, match="was saved with"):
         RemoteCoordinator(PRIOR, EPISODIC, 4, checkpoint=tmp_path / "team", cluster=address)
+
+
+def test_groups_logs_and_sharing_rules_travel(address, tmp_path):
+    def prior():
+        rows = numpyro.sample("rows", dist.Dirichlet(np.ones((3, 2, 2, 2))))
+        return cp.MDP(rows, np.eye(2), group_names=["tea", "rice", "salt"])
+
+    options = {"agents": 4, "episodes": 3, "replications": 2, "experience": experience_of(*steps())}
+    options["sharing"] = [cp.sharing.Delay(2), cp.sharing.Network(nx.path_graph(4))]
+    remote = cp.simulate(prior, EPISODIC, cluster=address, **options)
+    xr.testing.assert_equal(remote.data, cp.simulate(prior, EPISODIC, **options).data)
+    settings = {"checkpoint": tmp_path / "team", "cluster": address, "groups": ["salt", "tea"]}
+    with RemoteCoordinator(prior, EPISODIC, 2, **settings) as team:
+        team.observe(0, team.act(0, agents=0), 1.0, 1, agents=0)
+        assert team.experience.counts.sum((1, 2, 3)).tolist() == [0, 0, 1]

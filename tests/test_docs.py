@@ -28,6 +28,11 @@ def test_the_sparse_prior_of_the_manual_is_exact():
     assert list(cp.routes(run_code_of("docs/priors.md")["ring"])["route"]) == ["conjugate"]
 
 
+@pytest.mark.slow
+def test_the_manual_of_teams_runs():
+    assert run_code_of("docs/teams.md")["run"].group_regret["group"].values.tolist() == ["tea", "rice", "salt"]
+
+
 def test_the_reference_covers_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text()
     assert [name for name in cp.__all__ if f"cp.{name}" not in reference] == []

@@ -307,4 +307,21 @@ def test_borrowing_and_contraction_match_closed_forms():
     visits = np.bincount(4 * g + 2 * s + a).reshape(16, 4)
     expected = np.sqrt((1 / (1 + (1 / (0.25 + 1 / visits)).cumsum(0))).mean(-1))
     np.testing.assert_allclose(spread["site centre"], expected[spread.index - 1], rtol=0.15)
-    np.testing.assert_allclose(spread["rewards of group 0"], visits[0].mean() ** -0.5, rtol=0.15)
+    np.testing.assert_allclose(spread["own rewards"], visits[0].mean() ** -0.5, rtol=0.15)
+
+
+@pytest.mark.slow
+def test_annealed_chains_reach_a_posterior_far_from_the_prior():
+    """36 shared means, whose posterior is Gaussian, 60 times narrower than the prior, and two of its widths away."""
+    rng, prior = np.random.default_rng(0), functools.partial(shared_rows, 1000, (6, 6), None, 0.1)
+    g, (s, a, after) = rng.integers(1000, size=150_000), rng.integers(6, size=(3, 150_000))
+    paid = rng.normal(rng.normal(2, 0.1, (1000, 6, 6))[g, s, a])
+    experience = cp.Experience.from_transitions(s, a, paid, after, shape=(1000, 6, 6), groups=g)
+    posterior, seen = cp.fit(prior, experience), experience.rewards
+    weights = (seen.count / (1 + 0.01 * seen.count)).reshape(1000, 36)
+    precision = 1 + weights.sum(0)
+    mean = (weights * seen.mean.reshape(1000, 36)).sum(0) / precision
+    scores = (posterior.particles.positions - mean) * np.sqrt(precision)
+    assert posterior.health.stages < 20
+    assert abs(scores.mean()) < 0.06
+    assert scores.std() == pytest.approx(1, abs=0.05)

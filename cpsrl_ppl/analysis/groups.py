@@ -63,8 +63,7 @@ def spread_by_groups(posterior: PosteriorParticles, space: MDPSpec, rng: np.rand
         drawn = PosteriorParticles(model, part, refit.positions).at(first * visits.shape[1] + own, rng, _BLOCKS)
         variances = {f"site {name}": refit.positions[:, at].var(0).mean() for name, at in _shared_sites(posterior)}
         for name, table in (("rows", drawn.rows), ("rewards", drawn.means[..., None])):
-            label = f"{name} of group {space.group_labels[first]}"
-            variances[label] = np.average((table - table[0]).var(0).sum(-1), weights=weights)
+            variances[f"own {name}"] = np.average((table - table[0]).var(0).sum(-1), weights=weights)
         state = refit.state
         found.append(variances)
     coords = {"groups": sizes, "quantity": list(found[0])}

@@ -44,7 +44,7 @@ def worst_quarter(run: Run) -> pd.DataFrame:
 
 @with_float64
 def contraction_by_groups(result: Result) -> pd.DataFrame:
-    """The posterior spread of the shared sites and of one group's own MDP, as the data of more groups are added.
+    """The posterior spread of the shared sites and of the first group's own MDP, as more groups' data are added.
 
     A shared site narrows as 1/√groups, while what a group has to itself levels off. Each row costs a refit.
     """

@@ -1,5 +1,7 @@
 """Groups and communication. Bars are two standard errors."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from .. import diagnostics
@@ -11,13 +13,14 @@ _MOST_NAMES = 16
 
 
 def borrowing(result: Result, ax: Axes = None) -> Figure:
-    """The share of what each group knows that came from elsewhere, against its own steps."""
-    table, ax = diagnostics.borrowing(result), panel(ax, "the group's own steps", "share borrowed")
+    """The share of what each group knows that came from elsewhere."""
+    table = diagnostics.borrowing(result).sort_values("steps", kind="stable")
+    ax = panel(ax, "groups, from the fewest steps of their own to the most", "share borrowed")
     for (part, shares), colour in zip(table.drop(columns="steps").items(), (BLUE, RED), strict=True):
         if shares.notna().any():
-            ax.scatter(table["steps"], shares, 14, colour, alpha=0.7, linewidths=0, label=part, clip_on=False)
-    ax.set(xlim=(0, 1.05 * max(table["steps"].max(), 1)), ylim=(0, 1))
-    return finished(ax)
+            ax.scatter(range(len(table)), shares, 14, colour, alpha=0.7, linewidths=0, label=part, clip_on=False)
+    ax.set_ylim(0, 1)
+    return _named(ax, table.index)
 
 
 def regret_by_group(run: Run, ax: Axes = None) -> Figure:
@@ -30,9 +33,7 @@ def regret_by_group(run: Run, ax: Axes = None) -> Figure:
     ax.axhline(table["regret"].mean(), label="mean", **REFERENCE)
     ax.update_datalim([(0, 0)])
     ax.autoscale_view()
-    if len(table) <= _MOST_NAMES:
-        ax.set_xticks(places, [text(name, 12) for name in table.index], rotation=45, ha="right", rotation_mode="anchor")
-    return finished(ax)
+    return _named(ax, table.index)
 
 
 def contraction_by_groups(result: Result, ax: Axes = None) -> Figure:
@@ -52,7 +53,14 @@ def regret_by_communication(run: Run, ax: Axes = None) -> Figure:
     table, ax = diagnostics.communication(run), panel(ax, "messages", "final regret per agent")
     for rule, style in by_name(table.to_xarray(), "sharing"):
         ax.errorbar(rule["messages"], rule["regret"], 2 * rule["se"], marker="o", linestyle="", **style)
-    ax.set_xscale("symlog", linthresh=10)  # a network without edges sends none
-    ax.update_datalim([(0, 0)])
+    ax.set_xscale("log" if table["messages"].all() else "symlog")  # a network without edges sends none
+    ax.update_datalim([(table["messages"].max(), 0)])
     ax.autoscale_view()
+    return finished(ax)
+
+
+def _named(ax: Axes, groups: Collection[object]) -> Figure:
+    if len(groups) <= _MOST_NAMES:
+        names = [text(name, 12) for name in groups]
+        ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     return finished(ax)
