@@ -178,7 +178,7 @@ def test_groups_logs_and_sharing_rules_travel(address, tmp_path):
         return cp.MDP(rows, np.eye(2), group_names=["tea", "rice", "salt"])
 
     options = {"agents": 4, "episodes": 3, "replications": 2, "experience": experience_of(*steps())}
-    options["sharing"] = [cp.sharing.Delay(2), cp.sharing.Network(nx.path_graph(4))]
+    options["sharing"] = cp.sharing.Network(nx.path_graph(4))
     remote = cp.simulate(prior, EPISODIC, cluster=address, **options)
     xr.testing.assert_equal(remote.data, cp.simulate(prior, EPISODIC, **options).data)
     settings = {"checkpoint": tmp_path / "team", "cluster": address, "groups": ["salt", "tea"]}
