@@ -9,6 +9,7 @@ from .contraction import (
     mean_rewards,
     spread_by_visits,
 )
+from .decision import gain, policy, uplift
 from .groups import borrowing, contraction_by_groups, regret_by_communication, regret_by_group
 from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
@@ -34,10 +35,12 @@ __all__ = [
     "epochs",
     "estimates",
     "explored",
+    "gain",
     "identification",
     "mdp_graph",
     "mean_rewards",
     "paper_figure",
+    "policy",
     "predictive_checks",
     "regret_by_communication",
     "regret_by_group",
@@ -48,5 +51,6 @@ __all__ = [
     "spread_by_visits",
     "strategy_differences",
     "team_regret",
+    "uplift",
     "visits",
 ]
