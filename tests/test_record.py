@@ -1,6 +1,7 @@
 """The record survives its process, and can be corrected. `python tests/test_record.py` writes its format's fixture."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -108,15 +109,23 @@ def test_another_prior_starts_from_the_record_by_labels(tmp_path):
         opened(tmp_path / "log", experience=cp.read_log(steps))
 
 
-def test_one_coordinator_at_a_time_serves_from_a_log(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_one_coordinator_at_a_time_serves_from_a_log(tmp_path):
     team = opened(tmp_path / "log")
+    if not (child := os.fork()):  # the child is refused, and its copy's end frees nothing
+        status = 1
+        try:
+            with pytest.raises(ValueError, match="was forked"):
+                team.decide(0, "new")
+            del team
+            gc.collect()
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
     (tmp_path / "link").symlink_to(tmp_path / "log")
     with pytest.raises(ValueError, match="another coordinator is serving"):
         opened(tmp_path / "link")
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "getpid", lambda: 0)
-        with pytest.raises(ValueError, match="was forked"):
-            team.decide(0, "new")
     with pytest.raises(TypeError, match="cannot be copied"):
         pickle.dumps(team)
     del team

@@ -88,7 +88,7 @@ def test_a_retry_counts_once_and_a_bad_call_changes_nothing():
     }.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
-    team.report([b, team.decide("b", "active").id], 0.0, ["active", None], terminated=[False, True])
+    team.report([b, team.decide("b", "active").id], 0.0, pd.Series(["active", None]), terminated=[False, True])
     assert places(team) == [(0, 0), (1, 0), (1, 1)]
     assert team.experience.counts.sum((0, 1)).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="known only to the team that made them"):
@@ -293,6 +293,7 @@ def test_a_wild_reward_does_not_stop_a_prior_that_needs_nuts():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The doubly robust")  # as it does by chance in 1 log of 100
 def test_evaluating_the_record_covers_a_rules_true_value():
     """Of 200 intervals at 90%, fewer than 166 cover once in 1,000 seeds."""
     stay, pay = STAY[[0, 1], [1, 0]], PAY[[0, 1], [1, 0]]

@@ -40,7 +40,7 @@ def reserved(folder: Path, name: str = "") -> Iterator[None]:
 
     The operating system lifts the lock if its process dies. The folder is made if need be, and is not left empty.
     """
-    path = folder / f".{name or 'cpsrl'}.lock"
+    path, holder = folder / f".{name or 'cpsrl'}.lock", os.getpid()
     with _folder(folder), path.open("a") as marker:
         lock = filelock.FileLock(path, blocking=False, thread_local=False)
         with contextlib.suppress(filelock.Timeout):
@@ -52,8 +52,9 @@ def reserved(folder: Path, name: str = "") -> Iterator[None]:
             try:
                 yield
             finally:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+                if os.getpid() == holder:  # and not a forked child that is leaving
+                    with contextlib.suppress(OSError):
+                        path.unlink()
         finally:
             lock.release()
 

@@ -23,6 +23,7 @@ _GAP = 30  # a wild reward lies this many times farther from the median than the
 _MOST_WILD = 100
 _FIRST_CHECK = 32  # steps
 _REACH = 3  # how many times farther from the prior's median than its 95% interval reaches, to contradict it
+_PROBED_PAIRS = 2**22  # with many pairs there are fewer draws of the prior
 _REMEDY = "Agents may lock onto one action, or never settle. Rescale the prior, or use cp.priors.scale_free"
 
 
@@ -155,5 +156,6 @@ def _bounds_of_means(prior: CompiledPrior) -> np.ndarray:
     if isinstance(belief, NormalRewards):  # in closed form, which saves compiling
         tail = 1.96 if belief.shape is None else stdtrit(2 * belief.shape, 0.975) * np.sqrt(belief.rate / belief.shape)
         return belief.loc + np.multiply.outer([-1, 0, 1], tail / np.sqrt(belief.precision))
-    positions = model.latents.draw(Stream.PRIOR_PROBES.generator(0), 256) if model.latents else np.zeros((256, 0))
+    count = int(np.clip(_PROBED_PAIRS // prior.space.allowed.size, 32, 256))
+    positions = model.latents.draw(Stream.PRIOR_PROBES.generator(0), count) if model.latents else np.zeros((count, 0))
     return np.quantile(prior_mean_rewards(model, model.no_statistics(), positions), [0.025, 0.5, 0.975], axis=0)

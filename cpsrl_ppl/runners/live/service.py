@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ...runtime.streams import Stream
 from ...spec.steps import Steps
@@ -138,8 +139,8 @@ class Service:
             if not issubclass(kind, numbers.Real | np.bool_ | Decimal):
                 raise TypeError(f"a reward must be a number, not {kind.__name__}")
         ends, cuts = _flags("terminated", terminated, count), _flags("truncated", truncated, count)
-        if len(states.names) == 1:
-            labels = [states.names[0] if label is None else label for label in labels]
+        blank = states.names[0] if len(states.names) == 1 else None  # pandas turns None into NaN or NA
+        labels = [blank if label is None or label is pd.NA or label != label else label for label in labels]
         if any(label is None and not end for label, end in zip(labels, ends, strict=True)):
             raise ValueError("a report needs its next_state, unless terminated=True")
         named = iter(states.indices([label for label in labels if label is not None]))
