@@ -24,7 +24,7 @@ _MOST_WILD = 100
 _FIRST_CHECK = 32  # steps
 _REACH = 3  # how many times farther from the prior's median than its 95% interval reaches, to contradict it
 _PROBED_PAIRS = 2**22  # with many pairs there are fewer draws of the prior
-_REMEDY = "Agents may lock onto one action, or never settle. Rescale the prior, or use cp.priors.scale_free"
+_REMEDY = "Unless a wild report is the cause, rescale the prior or use cp.priors.scale_free, or agents may not learn"
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class PriorCheck:
 
     def run(self, seen: Statistics, reported: int) -> str | None:
         """The conflict, if there is one. The first is also a warning."""
-        self.due_at, paid = reported + reported // 4 + _FIRST_CHECK, seen.rewards
+        self.due_at, paid = 2 * reported + _FIRST_CHECK, seen.rewards
         if not self._applies or paid is None or paid.count.sum() < _FIRST_CHECK:
             return None
         self.prepare()
