@@ -106,7 +106,7 @@ def test_a_site_that_is_not_merely_copied_is_not_pooled(spoil):
     assert cp.routes(prior).loc["mean", "route"] == "nuts"
 
 
-@pytest.mark.parametrize("rewards", ["normal", "bernoulli"])
+@pytest.mark.parametrize("rewards", ["normal", pytest.param("bernoulli", marks=pytest.mark.slow)])
 def test_condensed_groups_keep_their_evidence(rewards):
     s, a, paid, after, g = steps(3000, groups=100)
     paid = 1.0 * (paid > 1) if rewards == "bernoulli" else paid + 1e4
@@ -166,6 +166,7 @@ def opposed():
     return cp.MDP(np.full((3, 2, 2, 2), 0.5), means, group_names=NAMES)
 
 
+@pytest.mark.slow
 def test_each_agent_is_judged_against_its_own_groups_optimum():
     def wrong_about_salt():
         return cp.MDP(np.full((3, 2, 2, 2), 0.5), np.tile([0.0, 1.0], (3, 2, 1)), group_names=NAMES)

@@ -50,7 +50,8 @@ def test_news_follows_a_graphs_edges():
     assert visits_known(Network(graph, 2), 4, 6) == expected
 
 
-def test_rules_that_hold_nothing_back_equal_the_plain_run(tmp_path):
+@pytest.mark.slow
+def test_rules_that_hold_nothing_back_equal_the_plain_run():
     settings = {"agents": 4, "episodes": 5, "replications": 3}
     rules = [None, Delay(0), Network(nx.complete_graph(4), 7), Rounds(10), Rounds(20)]
     run, plain = cp.simulate(SMALL, EPISODIC, sharing=rules, **settings), cp.simulate(SMALL, EPISODIC, **settings)

@@ -43,6 +43,7 @@ def recommend(
     Args:
         log: a file or table, read as by `read_log` with `columns`, `bins`, `decimal` and `exact_labels`.
         prior: by default, each action does what the log saw it do, and no family of rewards is assumed.
+            With a `group` column it is `cp.priors.pooled`, and each group gets a policy of its own.
         horizon, discount: the criterion. With neither, it is the total reward over ten times the mean length of an
             episode if the log's episodes end, and else the average reward.
         initial: the start state, or a mapping from states to weights. By default, where the log's units began.
@@ -84,7 +85,7 @@ def evaluate(
     policy = as_policy(rule, problem)
     assessment = assess(problem, policy, Optimism())
     untried = np.argwhere((assessment.use[:, :-1] > 0) & (problem.rows.finished.visits == 0))
-    if prior is None and len(untried):
+    if problem.user_prior is None and len(untried):
         warnings.warn(
             f"the log never tried {problem.space.describe(*untried[0])}"
             + (f", nor {len(untried) - 1:,} more of the rule's actions" if len(untried) > 1 else "")

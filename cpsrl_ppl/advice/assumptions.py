@@ -22,7 +22,11 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
         "Today's policy takes each action as often as the log did in that state."
     )
     if isinstance(problem.model, Bayesian):
-        yield "The estimates rest on the given prior."
+        yield (
+            "The estimates rest on the given prior."
+            if problem.pooled_log is None
+            else "The estimates rest on a default prior."
+        )
     elif not log.marks_endings and log.terminal.any():
         ends = listed([space.states[state] for state in np.flatnonzero(log.terminal)])
         yield f"The log marks no endings. Episodes are taken to end at {ends}, which it often entered and never left."

@@ -106,7 +106,7 @@ class Bayesian:
             size = -(-draws // count)
             if (size, seed) not in self._latest:
                 self._latest.clear()
-                self._latest[size, seed] = self.posterior.sample(size, seed)
+                self._latest[size, seed] = self.posterior.draw(size, seed).mdps
             mdps = self._latest[size, seed]
             yield MDP.assemble(self.space, mdps.rows, mdps.reward_model)
 

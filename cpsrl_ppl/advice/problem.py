@@ -9,6 +9,7 @@ import numpy as np
 
 from ..inference.prior import CompiledPrior, compile_prior
 from ..ppl.tracing import PriorFunction
+from ..priors.from_log import pooled_from_log
 from ..runtime.checks import whole_number
 from ..runtime.limits import require_memory
 from ..spec.endings import UNNAMED
@@ -23,32 +24,42 @@ from .starts import Starts, starts_of, with_evident_endings
 from .tabular import Criterion
 
 _EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
+_POOLED = "Each group has an MDP of its own. The prior is cp.priors.pooled, which learns how alike they are."
+_TOGETHER = "The prior has a single MDP, so the log's groups were taken together."
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    log: Log
+    log: Log  # with any groups stacked
     experience: Experience
     space: MDPSpec  # the log's, or a user's prior's, with the starts and terminal states that apply
     starts: Starts
     model: Empirical | Bayesian
-    user_prior: PriorFunction | None
+    user_prior: PriorFunction | None  # or the default for groups
     seed: int
+    pooled_log: Log | None = None  # the log with its groups, if the prior is that default
 
     @classmethod
     def of(
         cls, log: Log, prior: PriorFunction | None, horizon: int | None, discount: float | None, initial: Any, seed: int
     ) -> Self:
         log = log.sorted() if prior else with_evident_endings(log.sorted())
-        rows, experience, starts = Rows.of(log), log.experience(), starts_of(log)
-        space, compiled = experience.space, None if prior is None else compile_prior(prior)
+        pooled_log = log if log.group_names and prior is None else None
+        if pooled_log:
+            prior, log = pooled_from_log(log), replace(log, notes=(_POOLED, *log.notes))
+        compiled = None if prior is None else compile_prior(prior)
+        if log.group_names and compiled and not compiled.space.groups:
+            log = replace(log.without_groups(), notes=(_TOGETHER, *log.notes))
+        stacked, experience = log.stacked(), log.experience()
+        rows, space, starts = Rows.of(stacked), experience.space, starts_of(stacked)
         if compiled:
             rows, space, starts = _under_prior(compiled, log, rows, experience, starts)
             experience = compiled.accept(experience)
         if not len(rows.finished):
             raise ValueError("the log has no step outside a terminal state")
         if initial is not None:
-            starts = Starts.given(start_distribution(initial, space.states), "Play starts in the given initial states.")
+            given = start_distribution(initial, space.member.states)
+            starts = _in_each_group(given, starts, space, "Play starts in the given initial states.")
         space = replace(space, initial=starts.distribution(space.shape[0]))
         criterion = _criterion(horizon, discount, rows.finished, space.terminal)
         model = (
@@ -56,7 +67,7 @@ class Problem:
             if compiled
             else Empirical(rows, log.terminal, criterion)
         )
-        return cls(log, experience, space, starts, model, prior, seed)
+        return cls(stacked, experience, space, starts, model, prior, seed, pooled_log)
 
     @property
     def rows(self) -> Rows:
@@ -77,22 +88,35 @@ def _under_prior(
         used, which = np.unique(indices, return_inverse=True)
         labels = [(log.state_names, log.action_names)[axis][index] for index in used]
         names = (space.state_names, space.action_names)[axis]
-        return np.array(places(("state", "action")[axis], labels, names, space.shape[axis]), int)[which]
+        return np.array(places(("state", "action")[axis], labels, names, space.member_shape[axis]), int)[which]
+
+    def placed_states(stacked: np.ndarray) -> np.ndarray:
+        groups, states = np.divmod(stacked, log.shape[0])
+        if log.group_names:
+            used, which = np.unique(groups, return_inverse=True)
+            labels = [log.group_names[group] for group in used]
+            groups = np.array(places("group", labels, space.group_names, space.group_count), int)[which]
+        return groups * space.member_shape[0] + placed(states)
 
     steps, kept = experience.relabelling(prior.space)(rows.finished.steps)
     next_states = rows.next_states.copy()
     next_states[np.flatnonzero(next_states != UNNAMED)[kept]] = steps.next_states
-    moved = replace(rows, shape=space.shape, states=placed(rows.states), actions=placed(rows.actions, 1))
+    moved = replace(rows, shape=space.shape, states=placed_states(rows.states), actions=placed(rows.actions, 1))
     moved = replace(moved, next_states=next_states).take(space.playable[moved.states, moved.actions])
-    terminal = np.array(space.terminal)
-    terminal[placed(np.array([s for s in np.flatnonzero(log.terminal) if log.state_names[s] != END], int))] = True
+    terminal = np.array(space.terminal).reshape(space.group_count, -1)
+    terminal[:, placed(np.array([s for s in np.flatnonzero(log.terminal) if log.state_names[s] != END], int))] = True
+    real = starts.counts > 0
+    units = None if starts.units is None else starts.units[real]
+    starts = Starts(placed_states(starts.states[real]), starts.counts[real], units, starts.source)
     if np.ptp(space.initial):
-        starts = Starts.given(np.array(space.initial), "Play starts where the prior says.")
-    else:
-        real = starts.counts > 0
-        units = None if starts.units is None else starts.units[real]
-        starts = Starts(placed(starts.states[real]), starts.counts[real], units, starts.source)
-    return moved, replace(space, terminal=terminal), starts
+        starts = _in_each_group(space.member.initial, starts, space, "Play starts where the prior says.")
+    return moved, replace(space, terminal=terminal.ravel()), starts
+
+
+def _in_each_group(initial: np.ndarray, logged: Starts, space: MDPSpec, source: str) -> Starts:
+    """Starts from this distribution, with each group weighted by its share of the logged ones."""
+    shares = np.bincount(logged.states // len(initial), logged.counts, space.group_count)
+    return Starts.given(np.outer(shares / shares.sum(), initial).ravel(), source)
 
 
 def _criterion(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..inference.prior import compile_prior
 from ..ppl.tracing import PriorFunction
-from ..priors.from_log import from_log
+from ..priors.from_log import from_log, pooled_from_log
 from ..results.posterior import Posterior
 from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
@@ -136,6 +136,8 @@ class Evaluation:
     @cached_property
     def prior(self) -> PriorFunction:
         """For going on from the log, in a live team or in `simulate`. The default admits any action and move."""
+        if log := self.problem.pooled_log:
+            return pooled_from_log(log, self.space.initial.reshape(-1, log.shape[0]).sum(0), is_open=True)
         return self.problem.user_prior or from_log(self.problem.log, self.space.initial, is_open=True)
 
     @cached_property
@@ -183,7 +185,11 @@ class Evaluation:
 
     @cached_property
     def _states(self) -> pd.Index:
-        return pd.Index(self.space.states, name="state", tupleize_cols=False)
+        states = pd.Index(self.space.member.states, name="state", tupleize_cols=False)
+        if self.space.groups is None:
+            return states
+        groups = pd.Index(self.space.group_labels, name="group", tupleize_cols=False)
+        return pd.MultiIndex.from_arrays([groups.repeat(len(states)), states[np.tile(range(len(states)), len(groups))]])
 
     @cached_property
     def _actions(self) -> np.ndarray:
@@ -199,12 +205,14 @@ class Recommendation(Evaluation):
 
     @property
     def policy(self) -> np.ndarray:
-        """Action indices `[S]`, or `[H, S]` if they change with the step.
+        """Action indices `[S]`, or `[H, S]` if they change with the step. With groups, an axis by group comes first.
 
         Where the advice is to go on with a mix of actions, this has the safest one, and `probabilities` the mix.
         """
         actions = self.choice.actions
-        return actions[0] if len(actions) == 1 else actions
+        actions = actions[0] if len(actions) == 1 else actions
+        groups = self.space.groups
+        return actions if groups is None else np.moveaxis(actions.reshape(*actions.shape[:-1], groups, -1), -2, 0)
 
     @property
     def assumptions(self) -> list[str]:

@@ -3,7 +3,7 @@
 import numbers
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..planning.planner import checked_policy
 from ..spec.labels import Lookup
-from ..spec.mdp_spec import SUM_TOLERANCE
+from ..spec.mdp_spec import SUM_TOLERANCE, MDPSpec
 from .assumptions import listed
 from .problem import Problem
 from .results import AS_TODAY, NO_DATA, Evaluation
@@ -24,22 +24,22 @@ def as_policy(rule: Any, problem: Problem) -> Policy:
     """States that the rule leaves out go on as today."""
     (S, A), space = problem.space.shape, problem.space
     if isinstance(rule, np.ndarray | list):
-        given = checked_policy(rule, space, problem.criterion.horizon)
+        given = checked_policy(_stacked(rule, space), space, problem.criterion.horizon)
         given = given if problem.criterion.horizon else given[None]
         given = given[:1] if (given == given[0]).all() else given
         return np.pad(given if given.ndim == 3 else np.eye(A)[given], ((0, 0), (0, 0), (0, 1)))
-    entries = sorted(_entries(rule), key=lambda entry: entry[1])
+    entries = sorted(_entries(rule, bool(space.groups)), key=lambda entry: entry[1])
     stages = problem.criterion.horizon if any(step > 1 for _, step, _ in entries) else 1
     if stages is None:
         raise ValueError("the rule changes with the step, so it needs a horizon")
     policy = np.tile(np.arange(A + 1) == A, (stages, S, 1)).astype(float)
-    find_state, find_action = Lookup(space.states), Lookup(space.actions)
+    find_states, find_action = _state_finder(space), Lookup(space.actions)
     unknown = []
     seen: dict[tuple[int, int], np.ndarray] = {}
     for label, step, actions in entries:
-        if (state := find_state(label)) is None:
+        if not (states := find_states(label)):
             unknown.append(label)
-        elif not space.terminal[state]:
+        for state in (state for state in states if not space.terminal[state]):
             shares = _shares(label, actions, find_action, problem)
             if (seen.setdefault((state, step), shares) != shares).any():
                 raise ValueError(f"the rule gives two different actions for {space.describe(state)}")
@@ -54,7 +54,34 @@ def as_policy(rule: Any, problem: Problem) -> Policy:
     return policy
 
 
-def _entries(rule: Any) -> list[_Entry]:
+def _stacked(rule: Any, space: MDPSpec) -> Any:
+    """Action indices `[G, S]` or `[G, H, S]`, as a policy over the stacked states. Other arrays stay as they are."""
+    given, S = np.asarray(rule), space.member_shape[0]
+    if (
+        space.groups
+        and given.dtype.kind in "iu"
+        and given.ndim in (2, 3)
+        and (len(given), given.shape[-1]) == (space.groups, S)
+    ):
+        return np.concatenate(list(given), -1)
+    return rule
+
+
+def _state_finder(space: MDPSpec) -> Callable[[Hashable], list[int]]:
+    """With groups, a label means a pair of a group and a state, or else that state in every group."""
+    S, find_state, find_group = space.member_shape[0], Lookup(space.member.states), Lookup(space.group_labels)
+
+    def find(label: Hashable) -> list[int]:
+        if space.groups and isinstance(label, tuple) and len(label) == 2:
+            group, state = find_group(label[0]), find_state(label[1])
+            if group is not None and state is not None:
+                return [group * S + state]
+        return [] if (state := find_state(label)) is None else list(range(state, space.shape[0], S))
+
+    return find
+
+
+def _entries(rule: Any, has_groups: bool) -> list[_Entry]:
     if rule is None:
         return []
     if isinstance(rule, Evaluation):
@@ -69,7 +96,8 @@ def _entries(rule: Any) -> list[_Entry]:
     if not isinstance(rule, pd.DataFrame):
         raise TypeError(f"a rule is a mapping from states to actions, a table, an array or None, not {rule!r:.100}")
     names = {str(name).strip().casefold(): name for name in rule.columns}
-    table = rule.set_index(names["state"]) if "state" in names else rule
+    keys = [names[key] for key in ("group", "state")[not has_groups :] if key in names]
+    table = rule.set_index(keys) if "state" in names else rule
     if "action" not in names:
         return [(state, 1, row.dropna().to_dict()) for state, row in table.iterrows()]
     if "advice" in names:

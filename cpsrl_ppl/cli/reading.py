@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="ROLE=NAME",
-        help="the log's own name for state, action, reward, next_state, terminated, unit, episode, time, step or "
-        "probability. Repeat state= for several columns, or write state=a,b. With no name, the role is left empty",
+        help="the log's own name for state, action, reward, next_state, terminated, unit, episode, time, step, "
+        "group or probability. Repeat state= for several columns, or write state=a,b. With no name, the role is "
+        "left empty",
     )
     add(
         "--bins",

@@ -8,7 +8,7 @@ from .table import Names
 
 STEP_ROLES = ("state", "action", "reward", "next_state", "terminated")
 ORDER_ROLES = ("unit", "episode", "time", "step")
-ROLES = (*STEP_ROLES, *ORDER_ROLES, "probability")
+ROLES = (*STEP_ROLES, *ORDER_ROLES, "group", "probability")
 
 _REQUIRED = ("action", "reward")
 _SEVERAL = ("state", "next_state")  # may each span several columns
@@ -76,7 +76,7 @@ class Request:
         if self.with_context:
             return found
         needed = STEP_ROLES if "next_state" in found or self.leaves_empty("next_state") else STEP_ROLES + ORDER_ROLES
-        checked = {"probability"} & self.named.keys()
+        checked = {"group"} | ({"probability"} & self.named.keys())
         return {role: each for role, each in found.items() if role in needed or role in checked}
 
 

@@ -33,7 +33,8 @@ def read_log(
     """Read a log from a CSV, Parquet, JSON Lines or xlsx file, or from a pandas, Polars or Arrow table.
 
     The columns are `state`, `action`, `reward` and, optionally, `next_state`, `terminated`, `unit`, `episode`, `time`,
-    `step` and `probability`. Without `next_state`, it is the state of the unit's next row in time; without an order
+    `step`, `group` and `probability`.
+    Without `next_state`, it is the state of the unit's next row in time; without an order
     either, each row is an episode of one step. States and actions may be any labels: a prior's names decide their
     indices, and without names they must be the indices.
 
@@ -89,11 +90,14 @@ def _read(
         _refuse_blanks(table, steps, np.False_)
         if with_context and np.all(steps.terminated):
             extra = [] if content.probabilities is None else [content.probabilities]
+            extra += panel.groups.columns if panel.groups else []
             context = panel.single_steps(*steps[:4], *extra)
         elif with_context:
             context = panel.with_next_states(steps)
     if content.probabilities is not None:
         context["probabilities"] = _checked_probabilities(table, content.probabilities, steps)
+    if panel.groups:
+        context["groups"] = panel.groups.columns[0]
 
     unfinished = None
     if derived:
@@ -107,6 +111,7 @@ def _read(
         state_columns=tuple(column.name for column in table.columns.get("state", [])),
         state_bins=content.state_bins,
         notes=tuple(panel.notes),
+        group_names=panel.groups.names if panel.groups else None,
         **context,
     )
 

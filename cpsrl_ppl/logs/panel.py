@@ -10,7 +10,7 @@ import numpy as np
 from ..runtime.checks import first_true_index
 from ..spec.log import canonical_order
 from ..spec.steps import Steps
-from .cells import labels
+from .cells import Coded, labels
 from .columns import ORDER_ROLES, option
 from .table import Table
 from .times import Times, read_times
@@ -27,29 +27,33 @@ class Panel:
     ids: dict[str, np.ndarray] = field(default_factory=dict)  # the unit and the episode, where given
     clocks: dict[str, Times] = field(default_factory=dict)  # the time and the step, where given
     notes: list[str] = field(default_factory=list)
+    groups: Coded | None = None  # a history never crosses from one to another
 
     def read(self, named: Collection[str], needs_order: bool, exact: bool) -> None:
         """A column that cannot be read is left out with a warning, unless the user named it or the log needs it."""
         table = self.table if needs_order else replace(self.table, typed=False)  # only an order hangs on a misspelt id
-        for role in filter(self.table.__contains__, ORDER_ROLES):
+        for role in filter(self.table.__contains__, (*ORDER_ROLES, "group")):
             column = self.table[role]
             try:
                 if role in ("time", "step"):
                     self.clocks[role] = read_times(self.table, column)
                     continue
-                (ids,) = labels(table, [column], exact, natural=False).columns
-                if bad := first_true_index(ids < 0):
+                coded = labels(self.table if role == "group" else table, [column], exact, natural=role == "group")
+                if bad := first_true_index(coded.columns[0] < 0):
                     raise self.table.error(bad[0], column, "the value is missing")
-                self.ids[role] = ids
+                if role == "group":
+                    self.groups = coded
+                else:
+                    self.ids[role] = coded.columns[0]
             except ValueError as error:
-                if needs_order or role in named:
+                if (needs_order and role != "group") or role in named:
                     raise
                 warnings.warn(f"{error}. The column is ignored; to say so, pass {option(role, None)}", stacklevel=2)
                 self.notes.append(f"The column {column.name!r} could not be read as the {role}, and was ignored.")
 
     def has_repeat_visits(self) -> bool:
         """Whether the log says that any two rows belong together."""
-        return bool(self.ids or self.clocks) and self._groups().max() + 1 < len(self.table)
+        return bool(self.ids or self.clocks) and self._histories().max() + 1 < len(self.table)
 
     def single_steps(self, *content: np.ndarray) -> dict[str, Any]:
         """Each row is an episode."""
@@ -60,11 +64,11 @@ class Panel:
 
     def with_next_states(self, steps: Steps) -> dict[str, Any]:
         """For a log that gives its next states, and so needs no order. What it cannot show stays unknown."""
-        known, groups, ends = self._known(), self._groups(), np.asarray(steps.terminated)
+        known, histories, ends = self._known(), self._histories(), np.asarray(steps.terminated)
         roles = self._ordering_roles()
-        order, goes_on, tied = self._order(groups, roles)
+        order, goes_on, tied = self._order(histories, roles)
         rows, next_rows = order[:-1], order[1:]
-        resumes = self._resumptions(order, groups, goes_on)
+        resumes = self._resumptions(order, histories, goes_on)
         goes_on &= ~ends[rows]
         broken = goes_on & (steps.next_states[rows] != steps.states[next_rows])
 
@@ -84,8 +88,8 @@ class Panel:
         if roles:
             why = "its values repeat" if tied.any() else "one row's next state is not always the next row's state"
             self.notes.append(f"The column {self.table[roles[-1]].name!r} does not put the rows in order: {why}.")
-        if self.ids and np.bincount(groups[ends]).max(initial=0) <= 1 and ("episode" in self.ids or not roles):
-            known["episodes"] = groups
+        if self.ids and np.bincount(histories[ends]).max(initial=0) <= 1 and ("episode" in self.ids or not roles):
+            known["episodes"] = histories
         if "step" in self.clocks:  # if it counts within episodes, its lowest value still shows where they begin
             first = self.clocks["step"].ranks == 0
             if max(2, int(ends.sum())) <= first.sum() < len(first):
@@ -104,8 +108,8 @@ class Panel:
                 f"{option('time')}, or the next state, as {option('next_state')}. {IF_BANDIT}"
             )
         roles = self._ordering_roles()
-        groups = self._groups()
-        order, goes_on, tied = self._order(groups, roles)
+        histories = self._histories()
+        order, goes_on, tied = self._order(histories, roles)
         rows, next_rows, column = order[:-1], order[1:], self.table[roles[-1]]
         if bad := first_true_index(tied):
             remedy = "Keep one row for each, or name a column that tells them apart"
@@ -117,7 +121,7 @@ class Panel:
                 f"{self._who(rows[bad])} has the {roles[-1]} {column.iloc[rows[bad]]} twice "
                 f"(also at {self.table.locate(rows[bad])}), so its next state is not known. {remedy}. {IF_BANDIT}",
             )
-        odd = self._resumptions(order, groups, goes_on)
+        odd = self._resumptions(order, histories, goes_on)
         goes_on &= ~ends[rows] | idle[next_rows]
         odd[goes_on] = self.clocks[roles[-1]].irregular(rows[goes_on], next_rows[goes_on])
         if bad := first_true_index(odd):
@@ -130,7 +134,8 @@ class Panel:
                 f"rows in a `step` column. {'' if self.ids else _IF_UNITS + '. '}{IF_BANDIT}",
             )
         if not self.ids:
-            self.notes.append(f"The rows were read as one history, in the order of {self.table[roles[0]].name!r}.")
+            whose = "Each group's" if self.groups else "The"
+            self.notes.append(f"{whose} rows were read as one history, in the order of {self.table[roles[0]].name!r}.")
         followers = np.full(len(order), -1)
         followers[rows[goes_on]] = next_rows[goes_on]
         return followers, self._known() | _episodes(order, goes_on)
@@ -140,27 +145,30 @@ class Panel:
         units = {"units": next(iter(self.ids.values()))} if self.ids else {}
         return units | ({"times": next(iter(self.clocks.values())).ranks} if self.clocks else {})
 
-    def _groups(self) -> np.ndarray:
-        """A number for each unit and episode label."""
-        if len(self.ids) < 2:
-            return next(iter(self.ids.values()), np.zeros(len(self.table), int))
-        return np.unique(self.ids["unit"] * np.int64(len(self.table)) + self.ids["episode"], return_inverse=True)[1]
+    def _histories(self) -> np.ndarray:
+        """A number for each unit, episode and group label that occur together."""
+        first, *others = [*self.ids.values(), *(self.groups.columns if self.groups else ())] or [
+            np.zeros(len(self.table), int)
+        ]
+        for other in others:
+            first = np.unique(first * np.int64(len(self.table)) + other, return_inverse=True)[1]
+        return first
 
     def _ordering_roles(self) -> list[str]:
         """A step counts the rows of an episode, whatever the time column holds."""
         return ["step"] if "step" in self.clocks and "episode" in self.ids else list(self.clocks)
 
-    def _resumptions(self, order: np.ndarray, groups: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
+    def _resumptions(self, order: np.ndarray, histories: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
         """Of each pair of neighbours, whether the step falls back, but not to where the count begins."""
         if "step" not in self.clocks:
             return np.zeros(len(goes_on), bool)
-        return (np.diff(groups[order]) == 0) & ~goes_on & (self.clocks["step"].ranks[order[1:]] > 0)
+        return (np.diff(histories[order]) == 0) & ~goes_on & (self.clocks["step"].ranks[order[1:]] > 0)
 
-    def _order(self, groups: np.ndarray, roles: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _order(self, histories: np.ndarray, roles: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows in order, and of each pair of neighbours whether one goes on to the other, and whether they tie."""
-        order = canonical_order(groups, *(self.clocks[role].ranks for role in roles))
+        order = canonical_order(histories, *(self.clocks[role].ranks for role in roles))
         moves = {role: np.diff(self.clocks[role].ranks[order]) for role in roles}
-        together = np.diff(groups[order]) == 0
+        together = np.diff(histories[order]) == 0
         tied = np.logical_and.reduce([together, *(move == 0 for move in moves.values())])
         return order, together & (moves["step"] > 0) if "step" in moves else together, tied
 

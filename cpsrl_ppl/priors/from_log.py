@@ -17,9 +17,11 @@ from ..spec.log import Log
 from ..spec.mdp import MDP
 from ..spec.statistics import Moments
 from ..spec.support import Support
+from .pooled import pooled_prior
 
 _SURPRISE = 1e-9  # the concentration of any other move: enough to accept it, and too little for a plan to count on it
 _DENSE_CELLS = 2**24  # above this, the other moves are only those of the state's other actions, and to terminal states
+_MOST_SHARED_CELLS = 2000  # for groups, since NUTS samples each
 
 
 def from_log(log: Log, initial: np.ndarray, is_open: bool = False) -> PriorFunction:
@@ -39,6 +41,26 @@ def from_log(log: Log, initial: np.ndarray, is_open: bool = False) -> PriorFunct
     known: dict[str, Any] = {"initial": initial, "allowed": allowed, "terminal": log.terminal}
     known |= {"state_names": log.state_names, "action_names": log.action_names}
     return functools.partial(log_prior, weights, support, _reward_scales(log), known)
+
+
+def pooled_from_log(log: Log, initial: np.ndarray | None = None, is_open: bool = False) -> PriorFunction:
+    """`cp.priors.pooled` on the log's scales. Unless it is open, it has the tried actions and the expected moves."""
+    assert log.group_names is not None
+    (S, A), tried = log.shape, np.bincount(log.pairs, minlength=np.prod(log.shape)).reshape(log.shape) > 0
+    allowed = tried | ~tried.any(-1, keepdims=True) | is_open
+    pairs, targets = (_moves(log)[1] * allowed.reshape(-1, 1)).nonzero()
+    support = Support.full(S, A) if is_open else Support.from_edges(S, A, (*np.divmod(pairs, A), targets))
+    if support.mask.size > _MOST_SHARED_CELLS:
+        raise ValueError(
+            f"pooling this log's groups would leave {support.mask.size:,} shared numbers to NUTS, and the default "
+            f"prior stops at {_MOST_SHARED_CELLS:,}. Use coarser states, give a prior of your own, or take the groups "
+            "together with columns={'group': None} or --column group="
+        )
+    scales, weights = _reward_scales(log), np.asarray(1 / S if is_open else 0.5)
+    known = {"initial": initial, "allowed": allowed, "terminal": log.terminal, "group_names": log.group_names}
+    known |= {"state_names": log.state_names, "action_names": log.action_names}
+    family = "bernoulli" if "successes" in scales else "normal-gamma"
+    return functools.partial(pooled_prior, len(log.group_names), weights, support, family, scales, known)
 
 
 def log_prior(weights: np.ndarray, support: Support, scales: dict[str, Any], known: dict[str, Any]) -> MDP:

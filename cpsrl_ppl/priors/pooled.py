@@ -45,11 +45,18 @@ def pooled(
     count = whole_number("groups", groups if names is None else len(names))
     weights, layout = row_weights(states, actions, concentration, rewards, support, known)
     require_room_for_rows((count, *layout.shape))
-    scales = reward_mean, reward_scale, noise
+    scales = {
+        "mean": reward_mean,
+        "scale": reward_scale,
+        "noise": noise,
+        "shape": 1.0,
+        "successes": 1.0,
+        "failures": 1.0,
+    }
     return functools.partial(pooled_prior, count, weights, layout, rewards, scales, known | {"group_names": names})
 
 
-def pooled_prior(groups: int, weights: Any, support: Support, rewards: Any, scales: tuple[Any, ...], known: Any) -> MDP:
+def pooled_prior(groups: int, weights: Any, support: Support, rewards: Any, scales: dict[str, Any], known: Any) -> MDP:
     pairs = groups, *support.shape[:2]
     if support.mask.sum(-1).max() > 1:
         shared = numpyro.sample("shared_transitions", dist.Dirichlet(weights * support.mask))
@@ -57,19 +64,20 @@ def pooled_prior(groups: int, weights: Any, support: Support, rewards: Any, scal
         rows = numpyro.sample("transitions", dist.Dirichlet(agreement * shared).expand(pairs))
     else:  # each step can lead to only one state
         rows = np.broadcast_to(1.0 * support.mask, (groups, *support.shape))
-    return MDP(
-        rows, _learnt(rewards, pairs, *scales) if isinstance(rewards, str) else rewards, support=support, **known
-    )
+    return MDP(rows, _learnt(rewards, pairs, scales) if isinstance(rewards, str) else rewards, support=support, **known)
 
 
-def _learnt(family: str, pairs: tuple[int, ...], mean: Any, scale: Any, noise: Any) -> dist.Distribution:
+def _learnt(family: str, pairs: tuple[int, ...], scales: dict[str, Any]) -> dist.Distribution:
     if family == "bernoulli":
-        shared = numpyro.sample("shared_reward", dist.Beta(1.0, 1.0).expand(pairs[1:]))
-        agreement = _log_normal("reward_agreement", *_AGREEMENT)
+        shared = numpyro.sample("shared_reward", dist.Beta(scales["successes"], scales["failures"]).expand(pairs[1:]))
+        # Rare rewards come with a heavier prior, as it takes more steps to tell their rates apart.
+        heaviness = np.mean(scales["successes"] + scales["failures"]) / 2
+        agreement = _log_normal("reward_agreement", heaviness * _AGREEMENT[0], _AGREEMENT[1])
         own = dist.Beta(agreement * shared, agreement * (1 - shared))
         return dist.Bernoulli(numpyro.sample("mean_reward", own.expand(pairs)))
+    mean, scale, noise, shape = (scales[name] for name in ("mean", "scale", "noise", "shape"))
     if family == "normal-gamma":
-        noise = noise * jnp.sqrt(1 / numpyro.sample("reward_precision", dist.Gamma(1.0, 1.0).expand(pairs[1:])))
+        noise = noise * jnp.sqrt(1 / numpyro.sample("reward_precision", dist.Gamma(shape, shape).expand(pairs[1:])))
     shared = numpyro.sample("shared_reward", dist.Normal(mean, scale).expand(pairs[1:]))
     own = dist.Normal(shared, _log_normal("spread", *_SPREAD) * scale)
     return dist.Normal(numpyro.sample("mean_reward", own.expand(pairs)), noise)

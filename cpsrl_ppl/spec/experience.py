@@ -11,8 +11,7 @@ from ..runtime.arrays import Array, pytree
 from ..runtime.checks import first_true_index, whole_number
 from .domain import ANY_REWARD, RewardDomain
 from .endings import UNNAMED
-from .groups import group_indices
-from .labels import align
+from .labels import align, places
 from .mdp_spec import MDPSpec, make_spec
 from .statistics import Moments, RawRewards, Statistics
 from .steps import Steps, checked_indices, validate
@@ -139,8 +138,9 @@ class Experience(Statistics):
         if own.groups and space.groups:
             if own.group_names is None and own.groups != space.groups:
                 raise ValueError(f"the experience has {own.groups} groups, but the prior has {space.groups}")
-            names = own.group_names
-            index[used] = group_indices(space, [names[i] for i in used], _SOURCE) if names else used
+            labels = own.group_labels
+            names = space.group_names if own.group_names else None
+            index[used] = places("group", [labels[i] for i in used], names, space.groups)
         return index
 
     def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> Self:

@@ -5,13 +5,11 @@ group g is state g * S + s. So steps, statistics, beliefs, samplers and files ne
 """
 
 import math
-from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpyro.distributions import Distribution
 
 from ..runtime.arrays import Array, to_host
-from .labels import is_whole, spelling
 from .mdp import MDP
 from .mdp_spec import MDPSpec
 from .rewards import entries
@@ -28,22 +26,6 @@ def unstack(mdps: MDP) -> MDP:
     if space.groups is None:
         return mdps
     return _reshaped(mdps, space.member, (*mdps.batch_shape, space.groups, *space.member_shape))
-
-
-def group_indices(space: MDPSpec, labels: Sequence[Hashable], source: str, or_indices: bool = False) -> np.ndarray:
-    """The index of each of these groups, by name. With `or_indices` by index too, unless some name is a number."""
-    names = space.group_labels
-    index = {spelling(name): i for i, name in enumerate(names)}
-    if len(index) < len(names):
-        raise ValueError("two of the prior's group_names read the same, as 7 and '7' do: rename one")
-    if or_indices and not any(map(is_whole, names)):
-        index |= {str(i): i for i in range(len(names))}
-    for label in labels:
-        if spelling(label) not in index:
-            shown = ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
-            known = f"names only {shown}" if space.group_names else f"has only the groups 0 to {len(names) - 1}"
-            raise ValueError(f"{source} group {label!r}, but the prior {known}")
-    return np.array([index[spelling(label)] for label in labels], np.int64)
 
 
 def _reshaped(mdps: MDP, space: MDPSpec, shape: tuple[int, ...]) -> MDP:

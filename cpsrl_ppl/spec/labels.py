@@ -136,8 +136,10 @@ def _some(names: Sequence[Hashable]) -> str:
     return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | None, size: int) -> list[int]:
-    """The index of each label among a prior's `size` states or actions, which may have `names`."""
+def places(
+    kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | None, size: int, source: str = "the log"
+) -> list[int]:
+    """The index of each label among a prior's `size` states, actions or groups, which may have `names`."""
     index = defaultdict(list)
     for i, name in enumerate(names or range(size)):
         index[spelling(name)].append(i)
@@ -151,7 +153,7 @@ def places(kind: str, labels: Sequence[Hashable], names: Sequence[Hashable] | No
             why = f"names both {names[matches[0]]!r} and {names[matches[1]]!r}: rename one"
         else:
             why = f"names only {_some(names)}"
-        raise ValueError(f"the log holds {kind} {label!r}, but the prior {why}")
+        raise ValueError(f"{source} holds {kind} {label!r}, but the prior {why}")
     return [matches[0] for matches in found]
 
 

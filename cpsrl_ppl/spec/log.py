@@ -1,5 +1,6 @@
 """Steps that come with labels and no MDP, as those of a file do."""
 
+import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -33,6 +34,7 @@ class Context:
     times: np.ndarray | None = None  # the rank of the row's time among the log's distinct times
     first: np.ndarray | None = None  # play starts at this row. After missing rows it only resumes, so this is false
     probabilities: np.ndarray | None = None  # with which the action was chosen
+    groups: np.ndarray | None = None  # indices into the log's `group_names`
 
     def context(self, rows: np.ndarray | slice = slice(None)) -> dict[str, Any]:
         """The arrays that are known, at these rows."""
@@ -69,6 +71,7 @@ class Log(Context):
     state_columns: tuple[str, ...] = ()  # the log's own names. With several, each state's label is a tuple
     state_bins: Mapping[str, np.ndarray] = field(default_factory=dict)  # the edges of the columns that are binned
     notes: tuple[str, ...] = ()  # what the reader did or assumed, in plain sentences
+    group_names: tuple[Hashable, ...] | None = None
 
     @classmethod
     def of(
@@ -132,18 +135,44 @@ class Log(Context):
             self, steps=steps, state_names=state_names, action_names=action_names, terminal=terminal, unfinished=last
         )
 
+    def without_groups(self) -> Self:
+        last = replace(self.unfinished, groups=None) if self.unfinished else None
+        return replace(self, groups=None, group_names=None, unfinished=last)
+
+    def stacked(self) -> Self:
+        """A log without groups, in which each state is a pair of a group and a state."""
+        if self.groups is None or self.group_names is None:
+            return self
+        S, last = self.shape[0], self.unfinished
+        if last and last.groups is not None:
+            last = replace(last, states=last.states + np.int64(S) * last.groups)
+        return replace(
+            self,
+            steps=self.steps.in_groups(self.groups, S),
+            state_names=tuple(itertools.product(self.group_names, self.state_names)),
+            terminal=np.tile(self.terminal, len(self.group_names)),
+            unfinished=last,
+            state_columns=("group", *(self.state_columns or ("state",))),
+        ).without_groups()
+
     def experience(self, initial: np.ndarray | None = None) -> Experience:
         """With just the transitions that it holds as its support. A prior's own rules apply when it meets one."""
-        pairs, rewards, shape = self.pairs, self.steps.rewards, self.shape
+        whole = self.stacked()
+        pairs, rewards, shape = whole.pairs, self.steps.rewards, whole.shape
         (support, counts), moments, log_moments = at_once(
-            lambda: self._counts(pairs),
+            lambda: self._counts(pairs if whole is self else self.pairs),
             lambda: Moments.of(pairs, rewards, shape),
             lambda: Moments.of_logs(pairs, rewards, shape),
         )
         space = make_spec(support, initial, None, self.terminal, self.state_names, self.action_names)
-        return Experience(
-            counts, counts.sum(-1), moments, log_moments, RawRewards.of(pairs, rewards, self.steps.next_states), space
-        )
+        if self.group_names:
+            G, K = len(self.group_names), support.shape[-1]
+            require_memory(30.0 * G * counts.size, f"a log of {G:,} groups", "use fewer groups, or coarser labels")
+            space = replace(space, group_names=self.group_names).stacked(G)
+            cells = pairs * K + support.slots(self.steps.states, self.steps.actions, self.steps.next_states)
+            counts = np.bincount(cells, minlength=G * counts.size).reshape(space.support.shape)
+        raw = RawRewards.of(pairs, rewards, whole.steps.next_states)
+        return Experience(counts, counts.sum(-1), moments, log_moments, raw, space)
 
     def _counts(self, pairs: np.ndarray) -> tuple[Support, np.ndarray]:
         S, A = self.shape

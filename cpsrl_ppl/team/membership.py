@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from ..spec.groups import group_indices
+from ..spec.labels import WHOLE, places, spelling
 from ..spec.mdp_spec import MDPSpec
 
 _LEAST_DRAWS = 64
@@ -20,7 +20,11 @@ def membership_of(space: MDPSpec, groups: Iterable[Hashable] | None, agents: int
         raise TypeError(f"groups must list the group of each agent, not be {groups!r}")
     if len(labels := list(groups)) != agents:
         raise ValueError(f"groups must list the group of each of the {agents} agents, but has {len(labels)} entries")
-    indices = group_indices(space, labels, "groups= holds", or_indices=True)
+    names = space.group_names
+    if names and not any(WHOLE.fullmatch(spelling(name)) for name in names):  # so a number can only be an index
+        by_index = {str(i): name for i, name in enumerate(names)}
+        labels = [by_index.get(spelling(label), label) for label in labels]
+    indices = np.array(places("group", labels, names, space.groups, "groups="), np.int64)
     return indices if space.group_count > 1 else None
 
 
