@@ -219,6 +219,7 @@ def test_each_group_is_served_from_its_own_posterior():
         team.report(decisions.id, np.equal(decisions.action, [0, 1] * 50))
     assert decisions.action == [0, 1] * 50
     assert team.steps()["group"].tolist() == 2 * groups
+    np.testing.assert_array_equal(cp.read_log(team.steps()).counts, team.experience.counts)
     with pytest.raises(ValueError, match="say which"):
         team.decide(0, 0)
 
