@@ -7,7 +7,6 @@ temporary table, so that agents who leave without a word cost nothing but disk.
 import itertools
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ...storage.record import Record
 from .labels import agent_key
@@ -25,15 +24,12 @@ LEFT JOIN (
 WHERE step + 1 - coalesce(began, 0) BETWEEN 1 AND ? - 1
 """
 
-
-class Place(NamedTuple):
-    episode: int  # the id of its first decision
-    step: int  # how many decisions the agent has had since then
-    began: int  # the step at which the episode really began, if a late report has shown that to be later than 0
-    group: int | None  # for which the plan was made
-    version: int
-    epoch: int
-    plan: bytes | None  # ranks [stages, S, A]
+# A plain tuple, which the garbage collector need not follow:
+#   episode  the id of its first decision
+#   step     how many decisions the agent has had since then
+#   began    the step at which the episode really began, if a late report has shown that to be later than 0
+#   group, version and epoch of the agent's draw, and its plan: the ranks [stages, S, A], or None
+type Place = tuple[int, int, int, int | None, int, int, bytes | None]
 
 
 class Agents:
@@ -54,14 +50,15 @@ class Agents:
         recent, stored = self._recent, {}
         if self._has_table and (missing := [agent for agent in agents if agent not in recent]):
             query = "SELECT places.* FROM json_each(?) CROSS JOIN places ON who = value"
-            stored = {row[0]: Place(*row[1:]) for row in self._record.read(query, json.dumps(missing))}
+            stored = {row[0]: row[1:] for row in self._record.read(query, json.dumps(missing))}
         return [recent.get(agent) or stored.get(agent) for agent in agents]
 
-    def move(self, agents: list[str], places: Sequence[Place | None]) -> None:
+    def move(self, agents: list[str], places: Sequence[Place]) -> None:
         recent = self._recent
         for agent, place in zip(agents, places, strict=True):
             recent.pop(agent, None)
-            if place and 0 < place.step - place.began < self._horizon:
+            _, step, began, _, _, _, _ = place
+            if 0 < step - began < self._horizon:
                 recent[agent] = place
             elif self._has_table:
                 recent[agent] = None
@@ -71,8 +68,9 @@ class Agents:
         agents = [agent for agent, _, _ in endings]
         places = {agent: place for agent, place in zip(agents, self.places(agents), strict=True) if place}
         for agent, episode, step in endings:
-            if (place := places.get(agent)) and place.episode == episode and step >= place.began:
-                places[agent] = place._replace(began=step + 1, plan=None)
+            current, taken, began, *_ = places.get(agent, (None, 0, 0))
+            if current == episode and step >= began:
+                places[agent] = episode, taken, step + 1, None, 0, 0, None
         self.move(list(places), list(places.values()))
 
     def make_room(self) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ...runtime.streams import Stream
 from ...spec.steps import Steps
-from .agents import Agents, Place
+from .agents import Agents
 from .labels import agent_id, agent_key, column, decision_id, is_batch
 from .learning import Learning
 
@@ -80,7 +80,7 @@ class Service:
                 labels = words.group_texts[g], words.states.texts[s], words.actions.texts[action]
                 rows.append((number, now, who, episode, step, *labels, probability, version, masks.get(own, "")))
                 decisions.append(Decision(number, words.actions.names[action], probability, version))
-                moved.append(Place(episode, step + 1, began, g, version, epoch, plan))
+                moved.append((episode, step + 1, began, g, version, epoch, plan))
             self.record.add_decisions(rows)
             self._next_id += len(rows)
             self._agents.move(keys, moved)
