@@ -4,7 +4,7 @@ A customer moves between three levels of loyalty in the same way whatever the pr
 exactly. What a discount earns differs: it follows the product's price, and then strays by an amount that is learnt.
 Each product's own means are integrated out, and NUTS samples only the 13 numbers that all products share.
 
-    cpsrl run models/products.py --agents 24 96
+    cpsrl run models/products.py --agents 24 96 --protocol episodic --horizon 5
 """
 
 import jax.numpy as jnp

@@ -149,12 +149,8 @@ def _probes(latents: Latents) -> np.ndarray:
     """Prior draws that between them hold every joint value of the enumerated sites, and unlikely indicators too."""
     layout, rng = latents.layout, Stream.PRIOR_PROBES.generator(0)
     strata, is_all_enumerated = layout.strata, layout.strata.shape[1] == layout.size
-    cells = math.prod(latents.rows_shape[1:] if "transitions" in latents.exchangeable else latents.rows_shape)
-    wanted = (
-        _PROBES
-        if len(latents.rows_shape) == 3
-        else int(np.clip(_GROUP_PROBE_CELLS // math.prod(latents.rows_shape), 8, _PROBES))
-    )
+    cells, has_groups = math.prod(latents.rows_shape), len(latents.rows_shape) == 4
+    wanted = int(np.clip(_GROUP_PROBE_CELLS // cells, 8, _PROBES)) if has_groups else _PROBES
     count = len(strata) if is_all_enumerated else max(wanted, len(strata))
     require_memory(16.0 * count * cells, "checking this prior", "declare a support")
     positions = latents.draw(rng, count, np.resize(strata, (count, strata.shape[1])))

@@ -107,9 +107,7 @@ def _exact_route(graph: Dependencies, routing: Routing, name: str) -> tuple[str,
         return "collapsed", f"{family} given {', '.join(given)}"
     if not is_rows and (given := sorted(graph.parents("rewards") - routing.exact)):
         return "collapsed", f"{family} given {', '.join(given)}, which set the noise"
-    is_tied = (
-        graph.is_tied(ROWS, name) if is_rows else math.prod(graph.shapes[name]) < math.prod(graph.prior.spec.shape)
-    )
+    is_tied = math.prod(graph.shapes[name]) < math.prod(graph.prior.rows_shape if is_rows else graph.prior.spec.shape)
     return "conjugate", f"{family}, {'pooled over the pairs that share it' if is_tied else 'used as it is'}"
 
 
