@@ -1,7 +1,5 @@
 """The question that is put to a log: in which MDP, from which starts and by which criterion."""
 
-import math
-import numbers
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,20 +8,18 @@ import numpy as np
 from ..inference.prior import CompiledPrior, compile_prior
 from ..ppl.tracing import PriorFunction
 from ..priors.from_log import pooled_from_log
-from ..runtime.checks import whole_number
-from ..runtime.limits import require_memory
 from ..spec.endings import UNNAMED
 from ..spec.experience import Experience
 from ..spec.labels import END, places, start_distribution
 from ..spec.log import Log
 from ..spec.mdp_spec import MDPSpec
 from .bayesian import Bayesian
+from .criterion import criterion_for, horizon_if_passing
 from .empirical import Empirical
 from .rows import Rows
 from .starts import Starts, starts_of, with_evident_endings
 from .tabular import Criterion
 
-_EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
 _POOLED = "Each group has an MDP of its own. The prior is cp.priors.pooled, which learns how alike they are."
 _TOGETHER = "The prior has a single MDP, so the log's groups were taken together."
 
@@ -50,6 +46,9 @@ class Problem:
         compiled = None if prior is None else compile_prior(prior)
         if log.group_names and compiled and not compiled.space.groups:
             log = replace(log.without_groups(), notes=(_TOGETHER, *log.notes))
+        is_bandit = log.state_names[-1] == END and (log.steps.next_states == log.shape[0] - 1).all()
+        if is_bandit and compiled and not compiled.space.terminal.any():
+            log, horizon, discount = _without_endings(log), 1, None
         stacked, experience = log.stacked(), log.experience()
         rows, space, starts = Rows.of(stacked), experience.space, starts_of(stacked)
         if compiled:
@@ -61,7 +60,10 @@ class Problem:
             given = start_distribution(initial, space.member.states)
             starts = _in_each_group(given, starts, space, "Play starts in the given initial states.")
         space = replace(space, initial=starts.distribution(space.shape[0]))
-        criterion = _criterion(horizon, discount, rows.finished, space.terminal)
+        criterion = criterion_for(horizon, discount, rows.finished, space.terminal)
+        if criterion == (None, None) and (pooled_log or not compiled):
+            episodes = np.append(log.episodes, log.unfinished.episodes) if log.unfinished else log.episodes
+            criterion = Criterion(horizon_if_passing(rows.finished, episodes), None)
         model = (
             Bayesian.of(rows, space, criterion, compiled, seed)
             if compiled
@@ -119,16 +121,7 @@ def _in_each_group(initial: np.ndarray, logged: Starts, space: MDPSpec, source: 
     return Starts.given(np.outer(shares / shares.sum(), initial).ravel(), source)
 
 
-def _criterion(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:
-    if horizon is not None and discount is not None:
-        raise ValueError("give a horizon or a discount, not both")
-    if discount is not None:
-        if not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
-            raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
-        return Criterion(None, float(discount))
-    if horizon is None and (episodes := np.count_nonzero(terminal[rows.next_states])):
-        horizon = 1 if episodes == len(rows) else min(math.ceil(_EPISODE_LENGTHS * len(rows) / episodes), _LONGEST)
-    if horizon is not None:
-        horizon = whole_number("horizon", horizon)
-        require_memory(64.0 * horizon * len(terminal), "this horizon", "shorten it, or give a discount")
-    return Criterion(horizon, None)
+def _without_endings(log: Log) -> Log:
+    """A bandit log for a prior with no terminal state: each step stays where it is."""
+    steps = log.steps._replace(next_states=log.steps.states)
+    return replace(log, steps=steps, state_names=log.state_names[:-1], terminal=log.terminal[:-1])
