@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from tqdm import tqdm
 
 from ..inference.prior import compile_prior
@@ -58,7 +57,7 @@ def simulate(
         agents: the team size. A list adds the dimension `agents`.
         episodes, steps: how long each agent plays; give one.
         env: the true MDP. By default each replication draws one from the prior, the same for every team.
-        experience: what every team knows at the start: a `cp.Experience`, or a file or DataFrame for `cp.read_log`.
+        experience: what every team knows at the start: a `cp.Experience`, or a file or table for `cp.read_log`.
             Without `env`, true MDPs then come from the posterior given it.
         strategy: a name or a `cp.Strategy`. A list adds the dimension `strategy`.
         groups: the group of each agent, by name or index. By default agent i is in group i mod G.
@@ -84,7 +83,7 @@ def simulate(
     steps = total_steps(protocol, episodes, steps)
     replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
     stops = checkpoint_steps(protocol, steps, checkpoints)
-    if isinstance(experience, str | os.PathLike | pd.DataFrame):
+    if not isinstance(experience, Experience | None):
         experience = read_log(experience)
 
     compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
