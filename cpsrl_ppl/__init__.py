@@ -22,7 +22,7 @@ from .spec.distributions import WithMean, ZeroInflated
 from .spec.experience import Experience
 from .spec.mdp import MDP
 from .spec.support import Support
-from .team import strategies
+from .team import sharing, strategies
 from .team.protocols import Continuing, Episodic
 from .team.strategies import Strategy
 
@@ -61,6 +61,7 @@ __all__ = [
     "recommend",
     "report",
     "routes",
+    "sharing",
     "simulate",
     "strategies",
     "train",

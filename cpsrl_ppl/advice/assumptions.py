@@ -22,7 +22,11 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
         "Today's policy takes each action as often as the log did in that state."
     )
     if isinstance(problem.model, Bayesian):
-        yield "The estimates rest on the given prior."
+        yield (
+            "The estimates rest on the given prior."
+            if problem.pooled_log is None
+            else "The estimates rest on a default prior."
+        )
     elif not log.marks_endings and log.terminal.any():
         is_named = log.state_names[-1] != END
         last = (

@@ -10,7 +10,7 @@ from ..results.posterior import Posterior
 from ..results.run import Run
 from .contraction import coverage, identification
 from .model_checks import predictive_checks, sampler_health, worst_pairs
-from .results import Result, checked, space_of
+from .results import Result, checked, first_rule, space_of
 from .team import learning, visits
 
 _NAMED = 4
@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 def verdict(result: Result) -> list[Finding]:
     """What a report opens with."""
-    findings = [*(_team(result) if isinstance(result, Run) else ()), _trust(checked(result))]
+    findings = [*(_team(first_rule(result)) if isinstance(result, Run) else ()), _trust(checked(result))]
     return [*findings, _prior(result), _unknown(result)] if result.inspection else findings
 
 
@@ -113,6 +113,7 @@ def _scaling(run: Run, strategy: str, sizes: list[int]) -> Finding:
         if later and np.isfinite(later[0][0]):
             answer += f", or {plus_minus(later[0][0], later[0][1], 2)} without the first episode"
         answer += "; the paper's bound has −0.5."
+        answer += " That bound is for one MDP, and here the agents are spread over groups." * ("groups" in run.settings)
         answer += " A log flattens that, as far as it outweighs the team's own steps." * (
             "logged_steps" in run.settings
         )

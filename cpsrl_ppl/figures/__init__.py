@@ -10,6 +10,7 @@ from .contraction import (
     spread_by_visits,
 )
 from .decision import gain, policy, uplift
+from .groups import borrowing, contraction_by_groups, regret_by_communication, regret_by_group
 from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
     diversity,
@@ -24,7 +25,9 @@ from .regret import (
 from .states import explored, mdp_graph, visits
 
 __all__ = [
+    "borrowing",
     "calibration",
+    "contraction_by_groups",
     "contraction_by_size",
     "contraction_by_time",
     "coverage",
@@ -39,6 +42,8 @@ __all__ = [
     "paper_figure",
     "policy",
     "predictive_checks",
+    "regret_by_communication",
+    "regret_by_group",
     "regret_by_size",
     "regret_by_time",
     "regret_overview",

@@ -1,5 +1,6 @@
 """Sufficient statistics of steps. The host adds steps with `merge`, and compiled code with `record`."""
 
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -7,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.arrays import Array, pytree
+from ..runtime.arrays import Array, array_module, block_of, pytree
 from .steps import Steps
+
+_LENGTH = {np: "minlength", jnp: "length"}  # what each calls the size of a `bincount`
 
 
 @pytree
@@ -24,26 +27,51 @@ class Moments:
         return cls(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape))
 
     @classmethod
-    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
-        """The moments of values at flat pair indices."""
+    def of(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int], weights: Any = None) -> Self:
+        """The moments of values at flat pair indices. With `weights`, each value counts as that much of one."""
         size = shape[0] * shape[1]
-        count = np.bincount(pairs, minlength=size)
-        mean = np.bincount(pairs, values, size) / np.maximum(count, 1)
+
+        def total(terms: np.ndarray) -> np.ndarray:
+            return np.bincount(pairs, terms if weights is None else terms * weights, size).astype(float)
+
+        count = np.bincount(pairs, weights, size)
+        mean = total(values) / np.where(count > 0, count, 1)
         offset = mean[pairs]
         offset -= values
-        sum_sq_dev = np.bincount(pairs, np.square(offset, out=offset), size).astype(float)
+        sum_sq_dev = total(np.square(offset, out=offset))
         return cls(count.reshape(shape), mean.reshape(shape), sum_sq_dev.reshape(shape))
 
     @classmethod
-    def of_logs(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Self:
+    def of_logs(cls, pairs: np.ndarray, values: np.ndarray, shape: tuple[int, int], weights: Any = None) -> Self:
         """The moments of the logarithms of the positive values."""
         positive = np.flatnonzero(values > 0)
         logs = values[positive]
-        return cls.of(pairs[positive], np.log(logs, out=logs), shape)
+        return cls.of(pairs[positive], np.log(logs, out=logs), shape, None if weights is None else weights[positive])
+
+    @property
+    def weight(self) -> Array:
+        """The values' total weight. Each has 1, unless they were pooled by their precisions."""
+        return self.count
+
+    def pooled(self, index: Array, shape: tuple[int, ...], weights: Array | None = None) -> "Moments":
+        """A table of this shape, in which the pairs with the same flat `index` are taken together.
+
+        With `weights`, a pair's values each have that weight in the mean and in the squared deviations.
+        """
+        xp, scale = array_module(self, index, weights), 1 if weights is None else weights
+
+        def total(table: Array) -> Array:
+            return xp.bincount(index.ravel(), table.ravel() * 1.0, **{_LENGTH[xp]: math.prod(shape)}).reshape(shape)
+
+        weight = total(own := scale * self.count)
+        mean = total(own * self.mean) / xp.where(weight > 0, weight, 1)
+        squares = total(scale * self.sum_sq_dev + own * (self.mean - mean.ravel()[index]) ** 2)
+        count = total(self.count).astype(self.count.dtype)
+        return Moments(count, mean, squares) if weights is None else _WeightedMoments(count, mean, squares, weight)
 
     def merge(self, other: Self) -> Self:
         count = self.count + other.count
-        share, gap = other.count / np.maximum(count, 1), other.mean - self.mean
+        share, gap = other.count / np.where(count > 0, count, 1), other.mean - self.mean
         between = self.count * share * gap**2
         return type(self)(count, self.mean + share * gap, self.sum_sq_dev + other.sum_sq_dev + between)
 
@@ -56,6 +84,15 @@ class Moments:
         new = mean[pairs]
         growth = (values - new) ** 2 + seen * (new - old) ** 2 / (total - seen)
         return type(self)(count, mean, self.sum_sq_dev.at[pairs].add(jnp.where(counted, growth, 0)))
+
+
+@pytree
+class _WeightedMoments(Moments):
+    total_weight: Array
+
+    @property
+    def weight(self) -> Array:
+        return self.total_weight
 
 
 @pytree
@@ -119,6 +156,11 @@ class Statistics:
         """No steps, in arrays of the same shapes, for which nothing compiles again."""
         return jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), self)
 
+    def of_group(self, group: Array, states: int) -> "Statistics":
+        """Those of one of the stacked groups, without its raw rewards."""
+        tables = Statistics(self.transition_counts, self.visits, self.rewards, self.log_rewards, None)
+        return jax.tree.map(lambda table: block_of(table, group, states), tables)
+
     def record(self, steps: Steps, counted: Array) -> Self:
         """In compiled code, add the `counted` ones of a batch of valid steps."""
         pairs, one, rewards = (steps.states, steps.actions), counted.astype(self.visits.dtype), steps.rewards
@@ -134,16 +176,16 @@ class Statistics:
             else None,
         )
 
-    def merge(self, steps: Steps) -> Self:
-        """On the host, add valid steps."""
+    def merge(self, steps: Steps, weights: np.ndarray | None = None) -> Self:
+        """On the host, add valid steps. Counts that are floats can take `weights`, which raw rewards ignore."""
         shape, counts = self.visits.shape, np.array(self.transition_counts, order="C")
         pairs, moments, logs, raw = steps.pairs(shape[1]), self.rewards, self.log_rewards, self.raw_rewards
-        np.add.at(counts.reshape(-1), pairs * counts.shape[-1] + steps.slots, 1)
+        np.add.at(counts.reshape(-1), pairs * counts.shape[-1] + steps.slots, 1 if weights is None else weights)
         return replace(
             self,
             transition_counts=counts,
-            visits=self.visits + np.bincount(pairs, minlength=self.visits.size).reshape(shape),
-            rewards=moments.merge(Moments.of(pairs, steps.rewards, shape)) if moments else None,
-            log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape)) if logs else None,
+            visits=self.visits + np.bincount(pairs, weights, self.visits.size).reshape(shape),
+            rewards=moments.merge(Moments.of(pairs, steps.rewards, shape, weights)) if moments else None,
+            log_rewards=logs.merge(Moments.of_logs(pairs, steps.rewards, shape, weights)) if logs else None,
             raw_rewards=raw.merge(RawRewards.of(pairs, steps.rewards, steps.next_states)) if raw else None,
         )

@@ -7,7 +7,6 @@ from ...spec.experience import Experience
 from ...spec.steps import Steps
 from ...storage.archive import Arrays, nested, under
 from ...storage.records import pack_memories, pack_statistics, unpack_memories, unpack_statistics
-from .buffer import StepBuffer
 from .team import LiveTeam
 
 
@@ -22,6 +21,7 @@ def pack_team(team: LiveTeam) -> Arrays:
         planned_on=pack_statistics(team.planned_on),
         sampler=None if team.sampler_state is None else sampler.pack(team.sampler_state),
         refits=team.refits,
+        floored=team.floored or None,
         unused_draws=team.unused_draws,
         memory=pack_memories(team.memories),
         earlier=pack_statistics(team.earlier) if team.earlier else None,
@@ -38,7 +38,7 @@ def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
     model, space = team.config.model, team.buffer.settled.space
     settled = Experience.of(unpack_statistics(under(arrays, "experience")), space)
     settled = replace(settled, extreme_rewards=arrays.get("experience/extreme_rewards"))
-    team.buffer = StepBuffer(settled if model.keeps_raw_rewards else settled.without_raw_rewards())
+    team.buffer = team.new_buffer(settled)
     states, actions, next_states = arrays["waiting/indices"]
     slots = space.support.slots(states, actions, next_states)
     team.buffer.add(Steps(states, actions, arrays["waiting/rewards"], next_states, slots=slots))
@@ -51,5 +51,6 @@ def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
     if team.earlier:
         team.earlier = unpack_statistics(under(arrays, "earlier"))
     team.reported, team.refits = int(arrays["reported"]), int(arrays["refits"])
+    team.floored = int(arrays.get("floored", 0))
     team.unused_draws, team.policies, team.planned = arrays["unused_draws"], arrays["policies"], arrays["planned"]
     team.stage, team.last_state, team.ended = arrays["stage"], arrays["last_state"], arrays["ended"]

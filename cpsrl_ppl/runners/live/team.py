@@ -20,31 +20,36 @@ from ...spec.steps import Steps
 from ...team.batches import plan_batch, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
+from ...team.membership import dealt, draws_needed
 from ...team.planning import Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
 from ...team.strategies import NAMED
-from .buffer import StepBuffer
+from .buffer import FadingBuffer, StepBuffer
 
 _BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
+_GROUPS_BATCH = 2**14  # the same for many agents in groups, since each call also reads every group's data
+_RENEWALS = 8  # in a half-life, at which a continuing team replans
 
 
 class LiveTeam:
     """All of its state is on the host, in NumPy arrays."""
 
     @with_float64
-    def __init__(self, config: TeamConfig, experience: Experience, seed: int) -> None:
+    def __init__(self, config: TeamConfig, experience: Experience, seed: int, half_life: float | None = None) -> None:
         agents, planners, model = int(config.agents), int(config.planners), config.model
-        self.config, self.seed = jax.device_put(config), seed
-        self.buffer = StepBuffer(experience if model.keeps_raw_rewards else experience.without_raw_rewards())
+        self.config, self.seed, self.half_life = jax.device_put(config), seed, half_life
+        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
+        self.buffer = self.new_buffer(experience)
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
-        self.planned_on = model.trimmed(experience)  # the data from which plans are now drawn
+        self.planned_on = model.trimmed(self.buffer.settled)  # the data from which plans are now drawn
         self.sampler_state, self.refits = None, 0
+        self.floored = 0  # calls of `with_floor`
         self.unused_draws = np.zeros((0, model.dimension))  # positions for those data that no agent has had yet
 
         memory = memory_shapes(config)
         kept = (None, None) if memory is None else (memory, _without_raw_rewards(self.planned_on))
         kept_bytes = planners * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
         require_memory(
-            2.0 * (agents * (config.protocol.stages * model.space.shape[0] + 32) + kept_bytes),
+            2.0 * (agents * (config.protocol.stages * model.space.member_shape[0] + 32) + kept_bytes),
             f"a team of {agents:,} agents",
             "use fewer agents, shorten the horizon, or declare a support",
         )
@@ -62,7 +67,18 @@ class LiveTeam:
             draws, everyone = np.zeros((planners, model.dimension)), np.arange(planners)
             self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool))
 
+    def new_buffer(self, experience: Experience) -> StepBuffer:
+        kept = experience if self.config.model.keeps_raw_rewards else experience.without_raw_rewards()
+        return StepBuffer(kept) if self.half_life is None else FadingBuffer(kept, self.half_life, self.seed)
+
+    def renewals(self, reported: int) -> int:
+        """How often forgetting has ended an epoch by then. Counts that fade stop doubling, so nothing else would."""
+        return (
+            int(reported * _RENEWALS / self.half_life) if self.half_life and self.config.protocol.is_continuing else 0
+        )
+
     def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The states are those within each agent's group."""
         starts = self._starts_episode(agents, states)
         if self.clock.due or np.count_nonzero(self._needs_plan(self.clock, agents, starts)):
             self._plan(agents, starts)
@@ -71,16 +87,25 @@ class LiveTeam:
             self.stage[agents], self.last_state[agents] = stage + 1, states
         return self.policies[agents, stage, states].astype(np.int64)
 
+    def with_floor(self, actions: np.ndarray, states: np.ndarray, floor: float) -> np.ndarray:
+        """Each allowed action replaces the given one with the probability `floor`."""
+        coins = Stream.FLOOR.generator(self.seed, self.floored).random(len(states))
+        self.floored += 1
+        chosen = coins[:, None] < floor * self.buffer.settled.space.allowed[states].cumsum(-1)
+        return np.where(chosen.any(-1), chosen.argmax(-1), actions)
+
     def observe(self, steps: Steps, reported: int) -> None:
         """Pool valid steps. `reported` also counts the idle ones that validation dropped, and advances the clock."""
         self.buffer.add(steps)
+        if self.half_life and self.renewals(self.reported + reported) > self.renewals(self.reported):
+            self.clock = self.clock.restarted()
         self.reported += reported
         time = self.reported // len(self.stage)  # one step from each agent makes a joint step
         self.clock = self.clock.after_visits(self.buffer.visits, steps.states, steps.actions).at(time)
 
     def take_over_from(self, other: "LiveTeam", keep_plans: bool) -> None:
         """Carry on from where a team with another prior is. Unless they `keep_plans`, agents draw afresh at once."""
-        self.clock = other.clock._replace(due=np.True_, renewed=other.clock.epoch + 1)
+        self.clock, self.floored = other.clock.restarted(), other.floored
         self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
         self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
         if keep_plans:
@@ -97,7 +122,7 @@ class LiveTeam:
     def _needs_plan(self, clock: Clock, agents: np.ndarray, starts: np.ndarray) -> np.ndarray:
         if self.config.plans_last_an_episode:
             return clock.needs_fresh_draw(starts, self.planned[agents])
-        return starts | (self.planned[agents] < clock.epoch)
+        return starts | (self.planned[agents] < clock.epoch_of(self.groups[agents]))
 
     @with_float64
     def _plan(self, agents: np.ndarray, starts: np.ndarray) -> None:
@@ -131,11 +156,14 @@ class LiveTeam:
     def _new_policies(self, data: Statistics, draws: Array, clock: Clock, planners: Array, fresh: Array) -> Array:
         """Policies for these planners. Only once all are made does it store their memories, and use up their draws."""
         config, count, sampler_state, refits = self.config, len(planners), self.sampler_state, self.refits
-        if len(draws) < count:
+        if not count:  # the epoch that ended was another group's
+            return config.no_policies(0)
+        groups = self.groups[planners]
+        if len(draws) < (needed := draws_needed(groups)):
             rng = Stream.REFIT.generator(self.seed, 0, refits)
-            sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, count, rng, clock.time)
+            sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, needed, rng, clock.time)
             refits += 1
-        plans = self._plans(data, draws, clock.epoch, planners, fresh)
+        plans = self._plans(data, dealt(draws[:count], groups), clock.epoch, planners, fresh)
         require_solved(plans.failed.any(), clock.epoch)
 
         if self.earlier:
@@ -157,6 +185,8 @@ class LiveTeam:
             return plan_batch(config, data, epoch, requests, size)
 
         capacity = config.width if self.earlier else max(config.width, _BATCH)
+        if config.groups is not None and len(planners) > capacity:
+            capacity = min(1 << (len(self.groups) - 1).bit_length(), _GROUPS_BATCH)
         return plan_in_batches(config, plan, len(planners), capacity, cores())
 
 
