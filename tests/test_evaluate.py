@@ -207,3 +207,12 @@ def test_a_bandit_log_takes_a_prior_of_one_state():
     log = pd.DataFrame({"action": np.repeat([0, 1], 100), "reward": np.r_[np.arange(100) < 20, np.arange(100) < 60]})
     result = cp.evaluate(log, {0: 1}, cp.priors.dirichlet(1, 2, rewards="bernoulli"))
     assert result.value == pytest.approx(61 / 102, abs=0.005)  # 4.5 errors of the mean of 2,000 draws
+
+
+def test_an_offer_that_only_good_customers_could_get_is_flagged():
+    rng = np.random.default_rng(0)
+    eligible = rng.random(5000) < 0.3
+    offer = eligible & (rng.random(5000) < 0.5)
+    columns = {"action": 1 * offer, "reward": rng.normal(10 * eligible - offer), "probability": 1 - eligible / 2}
+    with pytest.warns(UserWarning, match="disagrees"):
+        assert cp.recommend(pd.DataFrame(columns)).doubly_robust.disagrees

@@ -54,7 +54,7 @@ def test_a_report_never_calls_a_contradicted_gain_clear(tmp_path):
         advice = cp.recommend(confounded(np.random.default_rng(0), 0.3))
     page = cp.report(advice, tmp_path / "report.html").read_text(encoding="utf-8")
     assert "The gain is clear" not in page
-    assert "doubly robust estimate disagrees" in page
+    assert "doubly robust check disagrees" in page
 
 
 def test_a_report_says_when_nothing_should_change(tmp_path):

@@ -7,6 +7,8 @@ import os
 import pickle
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -201,6 +203,61 @@ def test_fifty_kills_lose_no_acknowledged_report_and_count_none_twice(tmp_path):
         assert (seen.rewards.count * seen.rewards.mean).sum() == pytest.approx((steps["id"] % 1000).sum())
     print(f"{len(acknowledged)} reports were acknowledged")
     assert len(acknowledged) > 5000
+
+
+def count_elsewhere(path):
+    code = (
+        "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('SELECT count(*) FROM reports').fetchone())"
+    )
+    return int(subprocess.run([sys.executable, "-S", "-c", code, path], capture_output=True, check=True).stdout)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the loss is refused, and not prevented")
+def test_copying_the_files_from_the_serving_process_loses_no_later_report(tmp_path):
+    with opened(path := tmp_path / "live" / "log") as team:
+        for count in (1, 2, 3):
+            team.report(team.decide("a", "new").id, 1.0, "new")
+            assert count_elsewhere(path) == count
+            shutil.copytree(path.parent, tmp_path / f"backup {count}")
+
+
+def test_a_record_that_is_moved_or_saved_over_loses_nothing(tmp_path):
+    with opened(path := tmp_path / "log") as team:
+        first, second = team.decide(["a", "b"], "new").id
+        team.report(first, 1.0, "new")
+        with pytest.raises(ValueError, match="is the team's log"):
+            team.save(path)
+        path.rename(tmp_path / "rotated")
+        with pytest.raises(OSError, match="was moved"):
+            team.report(second, 1.0, "new")
+    assert count_elsewhere(tmp_path / "rotated") == 1
+    Path(f"{path}-wal").write_bytes(b"rows")
+    with pytest.raises(ValueError, match="may hold its latest rows"):
+        opened(path)
+
+
+def test_a_retraction_can_be_undone(tmp_path):
+    with opened(tmp_path / "log") as team:
+        made = team.decide("a", "new").id
+        for reward in (4.0, 5.0):
+            team.report(made, reward, "new")
+            team.retract(made)
+        team.reinstate(made)
+        team.reinstate(made)
+        assert team.steps()["reward"].tolist() == [5]
+        assert team.experience.visits.sum() == 1
+
+
+def test_no_way_of_writing_a_mask_serves_a_forbidden_action(tmp_path):
+    wanted = {action: action == "email" for action in reversed(ACTIONS)}
+    with opened(tmp_path / "log", floor=0.2) as team:
+        for mask in (wanted, pd.Series(wanted), [wanted] * 50, [action == "email" for action in ACTIONS]):
+            assert set(team.decide(range(50), "new", mask).action) == {"email"}
+        with pytest.raises(ValueError, match="names an action twice"):
+            team.decide("a", "new", ["email", "email", "none"])
+        for agent in (object(), pd.NA):
+            with pytest.raises(TypeError, match="an agent's id"):
+                team.decide(agent, "new")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from .results import Evaluation, Recommendation
 from .rules import as_policy
 
 DISAGREEMENT = (
-    "The doubly robust estimate disagrees with the model's. Something outside the state may have driven the logged "
+    "The doubly robust check disagrees with the model. Something outside the state may have driven the logged "
     "actions, or the probabilities or the prior are wrong. Add that cause to the state before acting on this."
 )
 

@@ -8,12 +8,14 @@ from scipy.special import ndtri
 
 from .bayesian import Bayesian
 from .influence import Influence
+from .noise import Noise
 from .optimism import Optimism
 from .problem import Problem
 from .tabular import Policy, probabilities, with_column
 from .uncertainty import Spread, centred_scores, excess_of_units, levels
 
 _DISAGREEMENT = ndtri(0.995)  # standard errors, which chance exceeds once in 100
+_FALSE_ALARMS = 5e-4  # on each side, of the further test
 _DRAWS = 2000
 _ROUNDING = 1e-9
 
@@ -147,9 +149,28 @@ def _doubly_robust(
         errors = np.sqrt(max(variance, estimate.draws.var())) * ndtri(np.array([0.05, 0.95]))
         results.append((estimate.value + correction, estimate.value + correction + errors))
     disagrees = abs(correction) > _DISAGREEMENT * np.sqrt(apart) + _ROUNDING * rows.rewards.std()
+    disagrees |= _follow_the_probabilities(problem, own)
     (robust_value, interval), (robust_uplift, uplift_interval) = results
     low, high = interval.clip(*bounds).tolist()
     return DoublyRobust(robust_value, (low, high), robust_uplift, tuple(uplift_interval.tolist()), bool(disagrees))
+
+
+def _follow_the_probabilities(problem: Problem, influence: Influence) -> bool:
+    """Whether some pair's outcomes rise or fall with its logged probability, which means a cause outside the state.
+
+    Reweighting alone misses that if some units could never get the policy's action, as with rules of eligibility.
+    """
+    rows = problem.rows.finished
+    assert rows.probabilities is not None
+    noise = Noise.of(rows, problem.criterion.gamma * influence.later)
+    offsets = rows.probabilities - (rows.total(rows.probabilities) / rows.visits.clip(1)).ravel()[rows.pairs]
+    scores, spread = offsets * noise.residuals, rows.total(offsets**2)
+    tested = (spread > _ROUNDING) & (noise.variance > 0) & influence.use[:, :-1].any(-1, keepdims=True)
+    if not tested.any() or not scores.any():
+        return False
+    variance = np.maximum(rows.total(scores**2), noise.variance * spread)
+    variance *= 1 + excess_of_units(scores, rows)[0] / (scores @ scores)
+    return bool((rows.total(scores)[tested] ** 2 / variance[tested]).max() > ndtri(_FALSE_ALARMS / tested.sum()) ** 2)
 
 
 def _variance(scores: np.ndarray, problem: Problem) -> float:

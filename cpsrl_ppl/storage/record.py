@@ -7,8 +7,10 @@ held by the spelling of their labels, so that another prior can read them. Calle
 import contextlib
 import os
 import sqlite3
+import struct
+import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +47,22 @@ class Record:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None else Path(path).resolve()
         self.name, self._process, self.is_closed = str(self.path or "the temporary record"), os.getpid(), False
+        self._files: dict[str, os.stat_result] = {}
         with contextlib.ExitStack() as resources:
             try:
                 if self.path:
                     resources.enter_context(reserved(self.path.parent, self.path.name))
+                    if not self.path.exists() and (orphan := Path(f"{self.path}-wal")).exists():
+                        raise ValueError(
+                            f"{self.name} is missing, but {orphan} may hold its latest rows: put the two back "
+                            "together, or delete that file to start afresh"
+                        )
                 self._db = sqlite3.connect(self.path or "", isolation_level=None, check_same_thread=False)
                 resources.callback(self._db.close)
                 self._prepare()
+                if self.path:
+                    self._files = {name: os.stat(name) for name in (self.name, f"{self.name}-wal")}
+                    resources.enter_context(_held_open(self.name))
             except InUseError:
                 raise InUseError(f"another coordinator is serving from {self.name}: close that one first") from None
             except sqlite3.Error as error:
@@ -68,9 +79,12 @@ class Record:
                 f"{self.name} has format {version}, and this release reads up to {RECORD_VERSION}: upgrade cpsrl-ppl"
             )
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + (_SCHEMA if is_new else ""))
+        self.read("SELECT 1 FROM sqlite_master")  # which opens the write-ahead log
 
     def close(self) -> None:
         if os.getpid() == self._process:  # a forked child must leave its parent's files alone
+            if not self.is_closed:
+                self._flush()
             self.is_closed = True
             self._resources.close()
 
@@ -93,6 +107,7 @@ class Record:
     def write(self, *changes: tuple[str, Sequence[Sequence[Any]]]) -> None:
         """Run each statement on its rows: all of them, or none."""
         self.require_open()
+        self._require_in_place()
         try:
             if len(changes) == len(changes[0][1]) == 1:  # a lone statement is a transaction of its own
                 self._db.execute(changes[0][0], changes[0][1][0])
@@ -133,7 +148,8 @@ class Record:
     def outcomes(self, table: str, ids: list[int]) -> Rows:
         """From the "reports" or the "retractions": the decision, reward, next state, terminated and truncated."""
         columns = "decision, reward, next_state, terminated, truncated"
-        return self.read(f"SELECT {columns} FROM {table} WHERE decision IN (SELECT value FROM json_each(?))", str(ids))
+        wanted = "decision IN (SELECT value FROM json_each(?))"
+        return self.read(f"SELECT {columns} FROM {table} WHERE {wanted} ORDER BY +rowid", str(ids))
 
     def retract(self, ids: Iterable[int]) -> None:
         columns = 'time, decision, "group", state, action, reward, next_state, terminated, truncated'
@@ -141,7 +157,38 @@ class Record:
         rows = [(time.time(), each) for each in ids]
         self.write((move, rows), ("DELETE FROM reports WHERE decision = ?", [row[1:] for row in rows]))
 
+    def _require_in_place(self) -> None:
+        """SQLite would go on writing to a file that has been moved or deleted, where no one would find the rows."""
+        for name, opened in self._files.items():
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(opened, os.stat(name)):
+                    continue
+            self._flush()
+            raise OSError(f"{name} was moved, deleted or replaced while in use: close the team, and open its log again")
+
+    def _flush(self) -> None:
+        """Copy the write-ahead log into the record's own file, wherever that is now."""
+        with contextlib.suppress(sqlite3.Error):
+            self._db.execute("PRAGMA wal_checkpoint")
+
     def _explained(self, error: sqlite3.Error) -> Exception:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
             return ValueError(f"{self.name} is damaged or is not a coordinator's record: {error}")
         return OSError(f"{self.name} could not be used: {error}")
+
+
+@contextlib.contextmanager
+def _held_open(name: str) -> Iterator[None]:
+    """Repeat the two locks by which SQLite tells other programs that a database is in use.
+
+    A process loses SQLite's own whenever it closes the file, even after only copying it. A reader would then delete
+    the write-ahead log as it left. Linux has locks that stay; elsewhere, `_require_in_place` notices the deletion.
+    """
+    with contextlib.ExitStack() as files:
+        if sys.platform == "linux":
+            import fcntl
+
+            for path, start, length in ((name, 2**30 + 2, 510), (f"{name}-shm", 128, 1)):  # from SQLite's file format
+                lock = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, start, length, 0)
+                fcntl.fcntl(files.enter_context(open(path, "rb")), fcntl.F_OFD_SETLK, lock)
+        yield

@@ -97,6 +97,9 @@ class RemoteCoordinator:
     def retract(self, id: Any) -> None:
         self._call("retract", id)
 
+    def reinstate(self, id: Any) -> None:
+        self._call("reinstate", id)
+
     def steps(self) -> pd.DataFrame:
         return self._call("steps")
 
@@ -159,7 +162,7 @@ class _Actor:
     def call(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> bytes:
         member = getattr(self.team, name)
         result = member(*arguments, **options) if callable(member) else member
-        if name in ("observe", "report", "retract") and time.monotonic() >= self.saved + self.save_every:
+        if name in ("observe", "report", "retract", "reinstate") and time.monotonic() >= self.saved + self.save_every:
             self.team.save(self.path)
             self.saved = time.monotonic()
         return pickle.dumps(result)  # Ray itself would hand arrays over as read-only views

@@ -7,6 +7,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -195,6 +196,8 @@ class Coordinator(Serving):
 
     def reset(self, agents: Any = None) -> None:
         """End these agents' episodes, by default everyone's: the next action of each starts a new one."""
+        if self._service and self._service.has_decided:
+            raise ValueError("reset is for act. To end an episode of decide, report its last step with truncated=True")
         who = self._everyone if agents is None else checked_indices("agents", agents, self.agents)
         with self._lock:
             self._team.ended[who] = True
@@ -243,6 +246,8 @@ class Coordinator(Serving):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint. It replaces an earlier one all at once, and agents carry on while it is written."""
+        if self._service and Path(path).resolve() == self._service.record.path:
+            raise ValueError(f"{path} is the team's log, which needs no saving: give a checkpoint another name")
         with self._saving:  # or an older state could land on top of a newer one
             arrays, self._fingerprint = self._pack(), self._fingerprint or fingerprint(self.prior)
             arrays |= {f"prior/{name}": array for name, array in self._fingerprint.items()}

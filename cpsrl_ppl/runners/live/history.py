@@ -18,9 +18,11 @@ _PAGE = 2048  # rows that are read while decisions wait
 _REPORTS = 'SELECT number, decision, "group", state, action, reward, next_state, terminated FROM reports'
 _DECISIONS = """
 SELECT id, d.time, agent, episode, step, d."group", d.state, d.action, reward, next_state, terminated, truncated,
-    probability, version
+    probability, version, allowed
 FROM decisions d LEFT JOIN reports ON decision = id"""
-_COLUMNS = "id time unit episode step group state action reward next_state terminated truncated probability version"
+_COLUMNS = (
+    "id time unit episode step group state action reward next_state terminated truncated probability version allowed"
+)
 
 
 class Reader:

@@ -1,10 +1,11 @@
 """Turning what callers of `decide` and `report` give, singly or in batches, into indices."""
 
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...spec.labels import Lookup, some_of, spelling
 from ...spec.mdp_spec import MDPSpec
@@ -72,17 +73,25 @@ class Vocabulary:
         return options
 
     def _wanted(self, allowed: Any) -> set[int]:
-        """From one label, several, or a mask over the actions."""
+        """From one label, several, a mask over the actions, or a mapping from them to True or False."""
         names = self.actions.names
         if allowed is None:
             return set(range(len(names)))
+        if isinstance(allowed, Mapping) or (
+            isinstance(allowed, pd.Series) and allowed.dtype == bool and not isinstance(allowed.index, pd.RangeIndex)
+        ):
+            if not all(flag in (True, False) for flag in dict(allowed).values()):
+                raise ValueError("allowed, as a mapping, must give True or False for each action that it names")
+            return set(self.actions.indices([action for action, flag in allowed.items() if flag]))
         is_label = not _is_collection(allowed) or (isinstance(allowed, tuple) and allowed in names)
         given = [allowed] if is_label else list(allowed)
         if given and all(isinstance(each, bool | np.bool_) for each in given) and not isinstance(names[0], bool):
             if len(given) != len(names):
                 raise ValueError(f"allowed, as a mask, needs an entry for each of the {len(names)} actions")
             return set(np.flatnonzero(given).tolist())
-        return set(self.actions.indices(given))
+        if len(wanted := set(self.actions.indices(given))) < len(given):
+            raise ValueError(f"allowed={given!r:.200} names an action twice. A mask must hold True and False")
+        return wanted
 
 
 def is_batch(value: Any) -> bool:
@@ -103,7 +112,8 @@ def agent_id(agent: Any) -> int | str:
     """As the record holds it."""
     if type(agent) is str or (type(agent) is int and abs(agent) < 2**63):
         return agent
-    if agent is None or not isinstance(agent, Hashable) or agent != agent:
+    has_no_spelling = not isinstance(agent, str) and " at 0x" in str(agent)  # its address in memory is no id
+    if agent is None or agent is pd.NA or not isinstance(agent, Hashable) or agent != agent or has_no_spelling:
         raise TypeError(f"an agent's id must be text, a number or the like, not {agent!r:.200}")
     return agent_id(int(agent)) if isinstance(agent, np.integer) else spelling(agent)
 

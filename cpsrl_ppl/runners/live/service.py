@@ -45,7 +45,7 @@ class Service:
         self._rng = Stream.DECISIONS.generator(learning.team.seed, draws.version)
         # Ids start at the time in microseconds, so a report on another record's decision is not taken for one of ours.
         [(last,)] = self.record.read("SELECT coalesce(max(id), 0) FROM decisions")
-        self._next_id = max(last + 1, time.time_ns() // 1000)
+        self._next_id, self.has_decided = max(last + 1, time.time_ns() // 1000), bool(last)
 
     def decide(self, agent: Any, state: Any, allowed: Any, group: Any) -> Decision | Decisions:
         words, count = self.learning.reader.words, len(agent) if is_batch(agent) else None
@@ -82,7 +82,7 @@ class Service:
                 decisions.append(Decision(number, words.actions.names[action], probability, version))
                 moved.append((episode, step + 1, began, g, version, epoch, plan))
             self.record.add_decisions(rows)
-            self._next_id += len(rows)
+            self._next_id, self.has_decided = self._next_id + len(rows), True
             self._agents.move(keys, moved)
         return decisions[0] if count is None else decisions
 
@@ -94,11 +94,7 @@ class Service:
             with learning.record_lock:
                 decisions = self._decisions(ids)
                 new = self._without_retries(ids, outcomes, [each for each, row in decisions.items() if row[-1]])
-            if not new:
-                return
-            now = time.time()
-            rows = [(now, each, *decisions[each][4:7], *outcome) for each, outcome in new.items()]
-            learning.add(rows, learning.reader.steps("the report holds", *list(zip(*rows, strict=True))[2:-1]))
+            self._learn(decisions, new)
             if ended := [decisions[each] for each, outcome in new.items() if outcome[2] or outcome[3]]:
                 with learning.record_lock:
                     self._agents.end([(agent_key(agent), episode, step) for _, agent, episode, step, *_ in ended])
@@ -112,6 +108,16 @@ class Service:
                 standing = [row[0] for row in self.record.outcomes("reports", ids)]
             if standing:
                 self.learning.retract(standing)
+
+    def reinstate(self, id: Any) -> None:
+        ids = list(dict.fromkeys(map(decision_id, column("id", id, len(id) if is_batch(id) else None))))
+        with self.learning.lock:
+            with self.learning.record_lock:
+                decisions, standing = self._decisions(ids), {row[0] for row in self.record.outcomes("reports", ids)}
+                latest = {row[0]: row[1:] for row in self.record.outcomes("retractions", ids)}
+            if never := [each for each in ids if each not in latest]:
+                raise ValueError(f"decision {never[0]} has no retracted report")
+            self._learn(decisions, {each: latest[each] for each in ids if each not in standing})
 
     def observe(self, given: Steps, steps: Steps, receipt: int | None) -> bool:
         """With the team's lock held, record steps that answer no decision. False if they are a retry."""
@@ -127,6 +133,11 @@ class Service:
         ]
         self.learning.add(rows, steps, receipt)
         return True
+
+    def _learn(self, decisions: dict[int, tuple[Any, ...]], outcomes: dict[int, Any]) -> None:
+        now, learning = time.time(), self.learning
+        if rows := [(now, each, *decisions[each][4:7], *outcome) for each, outcome in outcomes.items()]:
+            learning.add(rows, learning.reader.steps("the report holds", *list(zip(*rows, strict=True))[2:-1]))
 
     def _outcomes(
         self, count: int | None, reward: Any, next_state: Any, terminated: Any, truncated: Any

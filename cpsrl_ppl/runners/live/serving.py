@@ -54,6 +54,10 @@ class Serving:
         """Take back the report on a decision, as if it had never come. A corrected one may follow."""
         self._serve().retract(id)
 
+    def reinstate(self, id: Any) -> None:
+        """Undo a decision's latest retraction, unless it has a report again."""
+        self._serve().reinstate(id)
+
     def steps(self) -> pd.DataFrame:
         """The decisions that have reports, as a log for `cp.recommend` and `cp.evaluate`."""
         learning = self._serve().learning
