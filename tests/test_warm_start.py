@@ -61,7 +61,7 @@ def test_the_log_is_part_of_what_a_folder_and_a_file_hold(tmp_path):
         with pytest.raises(ValueError, match="different experience"):
             play(other)
     assert pickle.loads(pickle.dumps(run.study)).start.steps == 50
-    with pytest.raises(TypeError, match=r"must be a cp\.Experience"):
+    with pytest.raises(TypeError, match="a log is a path"):
         play([1, 2])
 
 

@@ -197,8 +197,9 @@ def _unknown(result: Result) -> Finding:
     elif len(table):
         sentences.append(f"Every parameter has narrowed, to at most {table['ratio'].max():.0%} of its prior spread.")
     who = "The experience" if isinstance(result, Posterior) else "The largest team"
-    if isinstance(result, Run) and result.settings.get("logged_steps"):
-        who += ", with its log,"
+    asides = {"logged_steps": "with its log", "sharing": "as far as it has shared its steps"}
+    if isinstance(result, Run) and (shown := [aside for name, aside in asides.items() if name in result.settings]):
+        who += f", {' and '.join(shown)},"
     if unvisited:
         verb = "has nothing on" if isinstance(result, Posterior) else "never tried"
         source = "the prior and on other pairs" if len(table) else "the prior alone"
