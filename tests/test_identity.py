@@ -72,7 +72,7 @@ def with_constant(constant, place):
 @with_float64
 def log_density_and_mean(prior):
     """Through compiled code, as a sampler gets them."""
-    point = compile_prior(prior).model.latents.at(np.array([0.5]))
+    point = compile_prior(prior, "nuts").model.latents.at(np.array([0.5]))
     return float(point.log_prior + point.log_factor), float(np.ravel(point.rewards.mean().mean)[0])
 
 

@@ -36,7 +36,6 @@ class LiveTeam:
     def __init__(self, config: TeamConfig, experience: Experience, seed: int) -> None:
         agents, planners, model = int(config.agents), int(config.planners), config.model
         self.config, self.seed = jax.device_put(config), seed
-        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
         self.buffer = StepBuffer(experience if model.keeps_raw_rewards else experience.without_raw_rewards())
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
         self.planned_on = model.trimmed(experience)  # the data from which plans are now drawn
@@ -55,6 +54,7 @@ class LiveTeam:
         self.memories, self.earlier = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), kept)
         # For each agent. If one plans for all, a further, last row holds the latest policy for the others to copy.
         self.policies = config.no_policies(agents + config.strategy.shared)
+        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
         self.planned = np.zeros(agents, np.int64)  # the epoch of its policy; 0 before its first
         self.stage = np.zeros(agents, np.int64)  # the actions that it has taken in this episode
         self.last_state = np.zeros(agents, np.int64)  # the state in which it last acted
