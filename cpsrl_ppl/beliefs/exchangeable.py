@@ -84,8 +84,8 @@ def padded_alike(summaries: list[Any], groups: int) -> list[Any]:
     """Summaries of several data sets in the same shapes. Those grow in coarse steps, as each new one compiles again."""
 
     def pad(*tables: np.ndarray) -> list[np.ndarray]:
-        length = 8
-        while length < max(map(len, tables)) or length * tables[0][0].size < 256:
+        length = 32
+        while length < max(map(len, tables)) or length * tables[0][0].size < 1024:
             length *= 4
         return [np.pad(x, [(0, min(length, groups) - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in tables]
 
