@@ -1,4 +1,4 @@
-"""The cost of many groups: a live team under the ready prior, and a problem the size of BCoR's (Liang et al. 2024)."""
+"""The cost of many groups: a live team under the ready prior, and 400 people who each have an effect of their own."""
 
 import functools
 import sys
@@ -34,7 +34,7 @@ def live(groups):
     return times
 
 
-def bcor(covariates):
+def people(covariates):
     """Each person stays engaged with probability Φ(their own effect + covariates · β[state, action])."""
     own = numpyro.sample("own", dist.Normal(0.0, 0.5).expand([len(covariates), 1, 1]))
     beta = numpyro.sample("beta", dist.Normal(0.0, 0.3).expand([covariates.shape[1], 2, 2]))
@@ -43,8 +43,8 @@ def bcor(covariates):
 
 
 def main(parts):
-    if "bcor" in parts:
-        prior = functools.partial(bcor, np.random.default_rng(0).normal(size=(400, 8)))
+    if "people" in parts:
+        prior = functools.partial(people, np.random.default_rng(0).normal(size=(400, 8)))
         table("400 people, 50 steps", "refits", "first call, s")
         runs = []
         spent = seconds(lambda: runs.append(cp.simulate(prior, cp.Continuing(), agents=400, steps=50)))
@@ -56,4 +56,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["bcor", "live"])
+    main(sys.argv[1:] or ["people", "live"])
