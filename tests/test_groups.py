@@ -106,7 +106,8 @@ def test_a_site_that_is_not_merely_copied_is_not_pooled(spoil):
     assert cp.routes(prior).loc["mean", "route"] == "nuts"
 
 
-@pytest.mark.parametrize("rewards", ["normal", pytest.param("bernoulli", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("rewards", ["normal", "bernoulli"])
 def test_condensed_groups_keep_their_evidence(rewards):
     s, a, paid, after, g = steps(3000, groups=100)
     paid = 1.0 * (paid > 1) if rewards == "bernoulli" else paid + 1e4
