@@ -37,7 +37,6 @@ class LiveTeam:
     def __init__(self, config: TeamConfig, experience: Experience, seed: int, half_life: float | None = None) -> None:
         agents, planners, model = int(config.agents), int(config.planners), config.model
         self.config, self.seed, self.half_life = jax.device_put(config), seed, half_life
-        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
         self.buffer = self.new_buffer(experience)
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
         self.planned_on = model.trimmed(self.buffer.settled)  # the data from which plans are now drawn
@@ -57,6 +56,7 @@ class LiveTeam:
         self.memories, self.earlier = jax.tree.map(lambda x: np.zeros((planners, *x.shape), x.dtype), kept)
         # For each agent. If one plans for all, a further, last row holds the latest policy for the others to copy.
         self.policies = config.no_policies(agents + config.strategy.shared)
+        self.groups = np.zeros(agents, np.int64) if config.groups is None else config.groups
         self.planned = np.zeros(agents, np.int64)  # the epoch of its policy; 0 before its first
         self.stage = np.zeros(agents, np.int64)  # the actions that it has taken in this episode
         self.last_state = np.zeros(agents, np.int64)  # the state in which it last acted
