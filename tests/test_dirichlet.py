@@ -49,3 +49,11 @@ def test_a_flat_prior_with_counts_has_its_beta_marginals():
     pvalues = stats.kstest(quantiles.reshape(1000, -1), "uniform", axis=0).pvalue
     assert pvalues.min() > LEVEL / counts.size
     assert stats.kstest(quantiles[:, :, :, 0].ravel(), "uniform").pvalue > LEVEL
+
+
+@pytest.mark.parametrize("concentration", [5e6, 2e7, 1e18])
+def test_the_evidence_is_exact_at_huge_concentrations(concentration):
+    counts = np.array([[[300, 100]], [[0, 0]]])
+    posterior = cp.fit(cp.priors.dirichlet(2, 1, concentration), cp.Experience.from_counts(counts))
+    moves = np.log((concentration + np.r_[0:300, 0:100]) / (2 * concentration + np.arange(400)))
+    assert posterior.log_evidence == pytest.approx(moves.sum(), abs=1e-6)

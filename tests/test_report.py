@@ -177,7 +177,7 @@ def test_the_command_overwrites_nothing_unasked(saved, page, capsys):
     for extra, message in (([], "exists"), (["--out", str(saved), "--overwrite"], "the run itself")):
         assert main(["report", str(saved), *extra]) == 1
         assert message in capsys.readouterr().err
-    with pytest.raises(TypeError, match="a Run or a Posterior, not str"):
+    with pytest.raises(TypeError, match="a Run or a Posterior or an Evaluation, not str"):
         cp.report(str(saved), page)
 
 

@@ -152,7 +152,9 @@ def _doubly_robust(
     disagrees |= _follow_the_probabilities(problem, own)
     (robust_value, interval), (robust_uplift, uplift_interval) = results
     low, high = interval.clip(*bounds).tolist()
-    return DoublyRobust(robust_value, (low, high), robust_uplift, tuple(uplift_interval.tolist()), bool(disagrees))
+    return DoublyRobust(
+        float(robust_value), (low, high), float(robust_uplift), tuple(uplift_interval.tolist()), bool(disagrees)
+    )
 
 
 def _follow_the_probabilities(problem: Problem, influence: Influence) -> bool:

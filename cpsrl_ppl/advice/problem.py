@@ -31,7 +31,6 @@ class Problem:
     space: MDPSpec  # the log's, or a user's prior's, with the starts and terminal states that apply
     starts: Starts
     model: Empirical | Bayesian
-    user_prior: PriorFunction | None  # or the default for groups
     seed: int
     pooled_log: Log | None = None  # the log with its groups, if the prior is that default
 
@@ -69,7 +68,12 @@ class Problem:
             if compiled
             else Empirical(rows, log.terminal, criterion)
         )
-        return cls(stacked, experience, space, starts, model, prior, seed, pooled_log)
+        return cls(stacked, experience, space, starts, model, seed, pooled_log)
+
+    @property
+    def user_prior(self) -> PriorFunction | None:
+        """Or the default for groups."""
+        return self.model.prior.traced.function if isinstance(self.model, Bayesian) else None
 
     @property
     def rows(self) -> Rows:

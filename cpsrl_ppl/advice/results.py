@@ -133,7 +133,7 @@ class Evaluation:
         kept = self.choices == self.space.shape[1] if self.choices.ndim == 2 else self.choices[..., -1] == 1
         return ~kept.all(0) & ~self.space.terminal
 
-    @cached_property
+    @property
     def prior(self) -> PriorFunction:
         """For going on from the log, in a live team or in `simulate`. The default admits any action and move."""
         if log := self.problem.pooled_log:

@@ -12,7 +12,7 @@ type Result = Run | Posterior
 def checked[T](result: T, *kinds: type) -> T:
     kinds = kinds or (Run, Posterior)
     if not isinstance(result, kinds):
-        wanted = " or ".join(f"a {kind.__name__}" for kind in kinds)
+        wanted = " or ".join(f"{'an' if kind.__name__[0] in 'AEIOU' else 'a'} {kind.__name__}" for kind in kinds)
         raise TypeError(f"this takes {wanted}, not {type(result).__name__}")
     if isinstance(result, Run):
         result.data_with_warning()

@@ -22,6 +22,8 @@ from . import sticks
 _FLOAT32_CONCENTRATION = 2.0**24  # up to this, a row's spread is thousands of times float32's rounding
 _SLOT_COST = 4  # in planning, a slot of a list costs as much as this many cells of a dense row
 
+_HUGE = 1e7
+
 
 @pytree
 class DirichletTransitions(TransitionBelief):
@@ -49,7 +51,10 @@ class DirichletTransitions(TransitionBelief):
     def log_evidence(self, statistics: Statistics) -> Array:
         def log_rising(start: Array, count: Array) -> Array:
             start = jnp.where(count > 0, start, 1)
-            return (gammaln(start + count) - gammaln(start)).sum()
+            # For a huge start the difference would be all rounding, and Stirling's formula is exact to 1/(12 start).
+            huge = jnp.maximum(start, _HUGE)
+            stirling = (huge + count - 0.5) * jnp.log1p(count / huge) + count * (jnp.log(huge) - 1)
+            return jnp.where(start > _HUGE, stirling, gammaln(start + count) - gammaln(start)).sum()
 
         prior = self.concentration
         return log_rising(prior, statistics.transition_counts) - log_rising(prior.sum(-1), statistics.visits)
