@@ -79,3 +79,19 @@ def test_the_command_pools_groups_by_default(tmp_path):
     policy = pd.read_csv(tmp_path / "out" / "policy.csv").groupby("group")["action"].unique().str.join("")
     assert policy.to_dict() == {"rice": "cut", "salt": "keep", "tea": "cut"}
     assert "Borrowing" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_rule_may_use_the_logs_own_name_for_the_group_and_a_blank_group_is_refused():
+    rule = pd.DataFrame({"product": ["tea"], "state": "low", "action": "cut"})
+    result = cp.evaluate(panel(), rule, apart, horizon=1, columns={"group": "product"})
+    assert result.table.index[result.table["advice"] == "change"].tolist() == [("tea", "low")]
+    blank = panel().rename(columns={"product": "group"})
+    blank.iloc[0, blank.columns.get_loc("group")] = None
+    with pytest.raises(ValueError, match="take the groups together"):
+        cp.read_log(blank)
+
+
+def test_agents_may_be_mapped_to_groups_and_names_need_an_order():
+    assert cp.Coordinator(apart, cp.Episodic(1), 2, groups={1: "tea", 0: "rice"}).groups == ["rice", "tea"]
+    with pytest.raises(TypeError, match="not a set"):
+        cp.routes(lambda: apart({"tea", "rice"}))

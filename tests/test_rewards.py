@@ -8,7 +8,6 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from cpsrl_ppl.logs.worlds import mean_mdp
 from scipy import integrate, special, stats
 from test_strategies import view_of
 
@@ -45,7 +44,11 @@ def test_a_gamma_rate_has_its_closed_form(name):
     assert stats.kstest(rates[:, 1], exact_rate(name, []).cdf).pvalue > LEVEL
     power = -1 if name == "exponential" else 1
     np.testing.assert_allclose(means, rates**power)
-    assert mean_mdp(posterior).mean_rewards[0, 0] == pytest.approx(exact_rate(name, rewards).expect(lambda x: x**power))
+    log = pd.DataFrame({"state": 0, "action": 0, "reward": rewards, "next_state": 0})
+    model = cp.evaluate(log, None, rate_prior(family), horizon=1).problem.model.mdp
+    assert model.value(model.as_today, np.ones(1)) == pytest.approx(
+        exact_rate(name, rewards).expect(lambda x: x**power)
+    )
 
 
 @pytest.mark.parametrize("name", RATES)

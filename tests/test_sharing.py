@@ -132,3 +132,10 @@ def test_the_command_compares_rules(tmp_path):
     main(["run", *options.split(), "--sharing", "instant", "rounds:x2", "network:ring:10", "--out", str(tmp_path)])
     assert cp.load(tmp_path / "episodic.nc").settings["sharing"][1] == "Rounds(growth=2)"
     assert "Regret against communication" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_tells_apart_graphs_with_equally_many_links():
+    run = on_a_line(BANDIT)
+    assert run.under(Network(nx.path_graph(3))) is run
+    with pytest.raises(ValueError, match="this run's sharing rules are"):
+        run.under(Network(nx.star_graph(2)))

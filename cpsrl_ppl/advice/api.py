@@ -16,7 +16,7 @@ from .improvement import improve
 from .optimism import Optimism, optimism
 from .problem import Problem
 from .results import Evaluation, Recommendation
-from .rules import as_policy
+from .rules import as_policy, with_roles
 
 DISAGREEMENT = (
     "The doubly robust check disagrees with the model. Something outside the state may have driven the logged "
@@ -82,7 +82,7 @@ def evaluate(
             States that it leaves out go on as today. The other arguments are those of `recommend`.
     """
     problem = _problem(log, prior, horizon, discount, initial, seed, columns, decimal, exact_labels, bins)
-    policy = as_policy(rule, problem)
+    policy = as_policy(with_roles(rule, columns), problem)
     assessment = assess(problem, policy, Optimism())
     untried = np.argwhere((assessment.use[:, :-1] > 0) & (problem.rows.finished.visits == 0) & problem.space.playable)
     if problem.user_prior is None and len(untried):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..logs.columns import plain
+from ..logs.table import Names
 from ..planning.planner import checked_policy
 from ..spec.labels import Lookup
 from ..spec.mdp_spec import SUM_TOLERANCE, MDPSpec
@@ -54,6 +56,19 @@ def as_policy(rule: Any, problem: Problem) -> Policy:
     return policy
 
 
+def with_roles(rule: Any, columns: Names | None) -> Any:
+    """A table that has the log's own names for the group, the state or the action, with the roles' names instead."""
+    if not isinstance(rule, pd.DataFrame):
+        return rule
+    for role, own in (columns or {}).items():
+        if role in ("group", "state", "action") and role not in rule.columns:
+            if isinstance(own, list) and set(own) <= set(rule.columns):
+                rule = rule.assign(**{role: list(rule[own].itertuples(index=False, name=None))}).drop(columns=own)
+            elif not isinstance(own, list):
+                rule = rule.rename(columns={name: role for name in rule.columns if plain(name) == plain(own)})
+    return rule
+
+
 def _stacked(rule: Any, space: MDPSpec) -> Any:
     """Action indices `[G, S]` or `[G, H, S]`, as a policy over the stacked states. Other arrays stay as they are."""
     given, S = np.asarray(rule), space.member_shape[0]
@@ -96,8 +111,11 @@ def _entries(rule: Any, has_groups: bool) -> list[_Entry]:
     if not isinstance(rule, pd.DataFrame):
         raise TypeError(f"a rule is a mapping from states to actions, a table, an array or None, not {rule!r:.100}")
     names = {str(name).strip().casefold(): name for name in rule.columns}
-    keys = [names[key] for key in ("group", "state")[not has_groups :] if key in names]
-    table = rule.set_index(keys) if "state" in names else rule
+    if "group" in names and not has_groups:
+        raise ValueError("the rule has a group column, but the log or its prior has no groups")
+    table = rule.set_index(names["state"]) if "state" in names else rule
+    if "group" in names:
+        table = table.set_index([names["group"], table.index])
     if "action" not in names:
         return [(state, 1, row.dropna().to_dict()) for state, row in table.iterrows()]
     if "advice" in names:

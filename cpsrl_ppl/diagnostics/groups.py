@@ -31,7 +31,10 @@ def regret_by_group(run: Run) -> pd.DataFrame:
 
 
 def worst_quarter(run: Run) -> pd.DataFrame:
-    """Final regret per agent over all groups, and over the quarter of them that fared worst in each replication."""
+    """Final regret per agent, averaged over all groups, and over the quarter that fared worst in each replication.
+
+    Each group counts once, however many agents it has.
+    """
     regret = first_rule(_with_groups(run)).data["group_regret"]
     quarter = np.ceil(regret.count("group") / 4)
     places = xr.apply_ufunc(lambda x: np.argsort(np.argsort(-x)), regret)  # the group is the last axis, and NaN last

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from ..results.posterior import Posterior
-from ..results.run import Run
+from ..results.run import NO_CHECKPOINTS, Run
 from ..spec.mdp_spec import MDPSpec
 
 type Result = Run | Posterior
@@ -27,7 +27,7 @@ def first_rule(run: Run) -> Run:
 def measured(result: Result, name: str) -> xr.Dataset:
     """One part of the result's inspection."""
     if not checked(result).inspection:
-        raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
+        raise ValueError(NO_CHECKPOINTS)
     return result.inspection[name]
 
 

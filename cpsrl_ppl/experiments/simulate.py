@@ -1,6 +1,5 @@
 """`simulate`: regret over team sizes, strategies and replications."""
 
-import collections
 import contextlib
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -101,13 +100,8 @@ def simulate(
 
 
 def _labelled(rules: list[Sharing]) -> dict[str, Sharing]:
-    """Different rules that read the same, as two graphs may, are numbered."""
-    if len({rule.identity for rule in rules}) < len(rules):
+    if len(labelled := {repr(rule): rule for rule in rules}) < len(rules):
         raise ValueError("sharing lists the same entry twice")
-    labelled, seen = {}, collections.Counter[str]()
-    for rule in rules:
-        seen[label := repr(rule)] += 1
-        labelled[label if seen[label] == 1 else f"{label} #{seen[label]}"] = rule
     return labelled
 
 

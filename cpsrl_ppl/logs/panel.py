@@ -46,7 +46,9 @@ class Panel:
                 else:
                     self.ids[role] = coded.columns[0]
             except ValueError as error:
-                if (needs_order and role != "group") or role in named:
+                if role == "group" and role not in named:
+                    raise ValueError(f"{error}. To take the groups together, pass {option(role, None)}") from None
+                if needs_order or role in named:
                     raise
                 warnings.warn(f"{error}. The column is ignored; to say so, pass {option(role, None)}", stacklevel=2)
                 self.notes.append(f"The column {column.name!r} could not be read as the {role}, and was ignored.")

@@ -41,6 +41,8 @@ def pooled(
     Args:
         groups: how many there are, or their names.
     """
+    if isinstance(groups, set | frozenset):
+        raise TypeError("groups must be a number or a list of names, and not a set, which has no order")
     names = None if isinstance(groups, str) or not isinstance(groups, Iterable) else tuple(groups)
     count = whole_number("groups", groups if names is None else len(names))
     weights, layout = row_weights(states, actions, concentration, rewards, support, known)

@@ -30,6 +30,11 @@ from ..team.sharing import Instant, Sharing
 from . import run_file
 from .posterior import Posterior
 
+NO_CHECKPOINTS = (
+    "this run kept no checkpoints: give simulate some, or leave checkpoints= out. Of several sharing rules, only the "
+    "first keeps them"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -231,7 +236,7 @@ class Run:
         By default that is the largest team of the first strategy, at the last checkpoint.
         """
         if not (self.snapshots and self.space):
-            raise ValueError("this run kept no checkpoints: give simulate some, or leave checkpoints= out")
+            raise ValueError(NO_CHECKPOINTS)
         kept = {name: self.snapshots[name].values.tolist() for name in ("strategy", "agents", "replication", "step")}
         chosen = {
             "strategy": kept["strategy"][0] if strategy is None else strategy,

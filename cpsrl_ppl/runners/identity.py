@@ -42,7 +42,9 @@ def fingerprint(prior: CompiledPrior) -> Arrays:
         for part in ("transitions", "rewards"):
             if belief := getattr(point, part):
                 parts[f"{part}/{i}"] = belief.parameters()
-    names = {"state names": repr(prior.space.states), "action names": repr(prior.space.actions)}
+    names = {"state names": repr(prior.space.member.states), "action names": repr(prior.space.actions)}
+    if prior.space.groups:
+        names["group names"] = repr(list(prior.space.group_labels))
     return nested(**_known(model.space), **parts, **names)
 
 

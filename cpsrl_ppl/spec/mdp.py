@@ -1,7 +1,7 @@
 """A finite Markov decision process, or a batch of them."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -58,7 +58,7 @@ class MDP:
         group_names: Iterable[Hashable] | None = None,
     ) -> None:
         rows = _numbers("transitions", transitions)
-        action_names = None if action_names is None else tuple(action_names)
+        action_names = tuple(action_names) if isinstance(action_names, Iterator) else action_names
         support = _support_of(rows, support, action_names)
         self.space = make_spec(support, initial, allowed, terminal, state_names, action_names)
         if group_names is not None:
@@ -270,7 +270,7 @@ def _group_names(labels: Iterable[Hashable], shape: tuple[int, ...]) -> tuple[Ha
     return checked_names("group_names", labels, shape[-4])
 
 
-def _support_of(rows: Array, declared: Any, action_names: tuple[Hashable, ...] | None) -> Support:
+def _support_of(rows: Array, declared: Any, action_names: Iterable[Hashable] | None) -> Support:
     if rows.ndim < 3 or 0 in rows.shape or (declared is None and rows.shape[-1] != rows.shape[-3]):
         raise ValueError(f"transitions must have shape [S, A, S], not {list(rows.shape)}")
     S, A, K = rows.shape[-3:]

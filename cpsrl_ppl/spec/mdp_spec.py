@@ -145,6 +145,8 @@ def _flags(name: str, array: Array, shape: tuple[int, ...]) -> Array:
 def checked_names(name: str, labels: Iterable[Hashable] | None, count: int) -> tuple[Hashable, ...] | None:
     if labels is None:
         return None
+    if isinstance(labels, set | frozenset):
+        raise TypeError(f"{name} must be a list, and not a set, which has no order")
     names = tuple(map(_builtin, labels))
     if len(names) != count or len(set(names)) != count:
         raise ValueError(f"{name} must hold {count} different names, not {len(set(names))} of {len(names)}")

@@ -1,6 +1,6 @@
 """Which group each agent is in, and which of the sampler's draws it gets."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 
 import numpy as np
 
@@ -16,7 +16,9 @@ def membership_of(space: MDPSpec, groups: Iterable[Hashable] | None, agents: int
         return np.arange(agents) % space.group_count if space.group_count > 1 else None
     if space.groups is None:
         raise ValueError("groups= needs a prior that returns a batch of MDPs, one for each group")
-    if isinstance(groups, str) or not isinstance(groups, Iterable):
+    if isinstance(groups, Mapping) and groups.keys() >= set(range(agents)):
+        groups = [groups[agent] for agent in range(agents)]
+    if isinstance(groups, str | Mapping | Set) or not isinstance(groups, Iterable):
         raise TypeError(f"groups must list the group of each agent, not be {groups!r}")
     if len(labels := list(groups)) != agents:
         raise ValueError(f"groups must list the group of each of the {agents} agents, but has {len(labels)} entries")

@@ -115,7 +115,7 @@ class Journal:
             "env": "fixed" if study.env else "drawn from the prior",
             **{name: getattr(study, name) for name in ("agents", "steps", "replications", "seed", "checkpoints")},
         }
-        settings["sharing"] = study.sharing.identity
+        settings["sharing"] = repr(study.sharing)
         prints = {"prior": fingerprint(study.prior), "env": mdp_fingerprint(study.env) if study.env else {}}
         prints["experience"] = pack_statistics(study.start.statistics) if study.start else {}
         prints["membership"] = nested(groups=study.groups)

@@ -56,17 +56,12 @@ class Channel:
 
 @dataclass(frozen=True)
 class Sharing:
-    """Subclass this as a frozen dataclass. Its `repr` labels it in results."""
+    """Subclass this as a frozen dataclass. Its `repr` identifies it, in results and in resume folders."""
 
     @classmethod
     def parse(cls, setting: str, agents: int) -> Self:
         """From what follows its name and a colon on the command line."""
         return cls(*([int(setting)] if setting else []))
-
-    @property
-    def identity(self) -> str:
-        """Text that differs between any two rules that behave differently."""
-        return repr(self)
 
     def check(self, prior: CompiledPrior, strategy: Strategy, agents: int) -> None:
         """Refuse a team that it cannot serve."""

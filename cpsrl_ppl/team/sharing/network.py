@@ -27,7 +27,7 @@ class Network(Sharing):
 
     Args:
         graph: a networkx graph with a node for each agent: its number if the nodes are 0 to n − 1, and otherwise in
-            the graph's order. A directed edge carries news one way. Weights are ignored.
+            the graph's order. A directed edge carries news one way. Weights are ignored. Its `name` labels results.
         steps: the time that an agent takes to pass news on.
     """
 
@@ -41,6 +41,7 @@ class Network(Sharing):
         agent = {node: int(node) if is_numbered else i for i, node in enumerate(self.graph)}
         links = nx.empty_graph(len(agent), nx.DiGraph)  # a copy, which later edits do not reach
         links.add_edges_from((agent[u], agent[v]) for u, v in self.graph.to_directed(as_view=True).edges() if u != v)
+        links.name = self.graph.name
         object.__setattr__(self, "graph", links)
         object.__setattr__(self, "steps", whole_number("steps", self.steps, 0))
 
@@ -53,13 +54,11 @@ class Network(Sharing):
         return cls(_GRAPHS[name](agents) if name in _GRAPHS else nx.read_edgelist(name, nodetype=int), int(steps))
 
     def __repr__(self) -> str:
-        return f"Network({self.graph.number_of_edges()} links, steps={self.steps})"
+        """It labels results, so it has a digest that tells graphs with equally many links apart."""
+        digest = hashlib.sha256(repr(sorted(self.graph.edges)).encode()).hexdigest()[:6]
+        return f"Network({self.graph.name or f'{self.graph.number_of_edges()} links'} #{digest}, steps={self.steps})"
 
     __eq__, __hash__ = object.__eq__, object.__hash__
-
-    @property
-    def identity(self) -> str:
-        return f"{self!r} {hashlib.sha256(repr(sorted(self.graph.edges)).encode()).hexdigest()[:12]}"
 
     def check(self, prior: CompiledPrior, strategy: Strategy, agents: int) -> None:
         if len(self.graph) != agents:
