@@ -17,6 +17,7 @@ def run() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     _order_distribution_fields()
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a label may lie outside its encoding
     sys.exit(main())
 
 

@@ -107,7 +107,7 @@ def describe(result: Evaluation) -> str:
         "\nAssumed:",
         *(textwrap.fill(f"- {each}", _WIDTH, subsequent_indent="  ") for each in result.assumptions),
     ]
-    return "\n".join(lines)
+    return "\n".join(lines).replace("−", "-")
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
