@@ -37,8 +37,17 @@ def test_every_way_to_write_a_rule_gives_the_same():
     advice, table = cp.recommend(log), pd.DataFrame({"State": list(rule), "Action": list(rule.values())})
     shares = pd.DataFrame({"mend": [0, 1], "run": [1, 0]}, ["new", "worn"])
     forms = [{"worn": "mend"}, {"worn": {"mend": 1, "run": 0}}, pd.Series(rule), table, shares]
-    for form in [*forms, advice, advice.table, advice.schedule, advice.policy, advice.probabilities]:
+    for form in [
+        *forms,
+        cp.recommend(machine(noise=0.2)),
+        advice.table,
+        advice.schedule,
+        advice.policy,
+        advice.probabilities,
+    ]:
         np.testing.assert_allclose(figures(cp.evaluate(log, form)), figures(cp.evaluate(log, rule)), atol=1e-6)
+    with pytest.warns(UserWarning, match="chosen on this log"):
+        cp.evaluate(log, advice)
 
 
 def test_mixed_and_changing_rules_are_valued_exactly():

@@ -93,6 +93,8 @@ def evaluate(
             "A prior with shared parameters can say more",
             stacklevel=2,
         )
+    if isinstance(rule, Recommendation) and np.array_equal(rule.problem.rows.rewards, problem.rows.rewards):
+        warnings.warn("this advice was chosen on this log, which overstates it: use its own uplift", stacklevel=2)
     _warn_of_disagreement(assessment)
     return Evaluation(problem, policy, assessment)
 

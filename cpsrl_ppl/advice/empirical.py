@@ -7,22 +7,18 @@ in its state, by as much as the whole log shows that actions are alike.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtrc, log_ndtr, ndtri
+from scipy.special import log_ndtr, ndtri
 
 from ..priors.from_log import plausible_spread
+from .gains import look_alike, spread_of_gains
 from .improvement import Doubt
 from .noise import Noise, design_effect
 from .rows import Rows
 from .tabular import Criterion, Tabular, by_state, with_today
 
-_SPREADS = np.logspace(-4, 2, 49)  # of true gains, as multiples of a plausible one
-_FAINT = 0.82  # gains are faint if they raise the log likelihood by less than this: a one-sided test at 10%
-_MOOT_ODDS, _MOOT_P_VALUE = 4, 0.3  # past either of these, faint gains are taken to be none
-_TELLING, _FEWEST = 40, 5  # rows: of each pair, for the test of ranks; in all, for any change
 _COMMON = 20  # rows of a pair
 _MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
 _GRID = np.linspace(0, 1, 257)
@@ -71,14 +67,13 @@ class Empirical:
             size = _of_gain(plausible * noise.state_variance, today)[compared]
             freedom = 1 - compared.any(-1).sum() / compared.sum()
             squares, variances = gain[compared] ** 2 / size, variance[compared] / size
-            gains = _spread_of_gains(squares, variances, freedom)
+            gains = spread_of_gains(squares, variances, freedom)
             z_squared = np.where(compared, gain**2, 0) / np.where(compared, variance, 1)
             standing_out = 1 - _MOST_PULL**2 / z_squared[compared].clip(1)
             trust[compared] = np.maximum(gains.variance / (gains.variance + variances), standing_out)
-            is_faint = gains.log_likelihood_ratio < _FAINT
-            if is_faint and (common := rows.visits[compared] >= _COMMON).any():  # many rare pairs could drown them out
-                is_faint = _spread_of_gains(squares[common], variances[common], freedom).log_likelihood_ratio < _FAINT
-            if is_faint and (gains.odds_of_none > _MOOT_ODDS or _look_alike(rows, inflation)):
+            common = rows.visits[compared] >= _COMMON  # many rare pairs could drown these out
+            among_common = spread_of_gains(squares[common], variances[common], freedom) if common.any() else gains
+            if gains.are_faint and among_common.are_faint and (gains.favour_none or look_alike(rows, inflation)):
                 may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1)
         typical = np.maximum(noise.state_variance, noise.log_variance)
         return Doubt(trust, np.sqrt(variance), np.sqrt(typical / count), rows.visits > 0, may_matter)
@@ -103,40 +98,6 @@ def _normalised(counts: sparse.csr_array) -> sparse.csr_array:
 def _of_gain(variance: np.ndarray, today: np.ndarray) -> np.ndarray:
     """The variance of each action's value less today's mix of them, from those of independent values."""
     return (variance * (1 - 2 * today) + (today**2 * variance).sum(-1, keepdims=True)).clip(0)
-
-
-class _Gains(NamedTuple):
-    """What a log says about the spread of the true gains."""
-
-    variance: float  # the one that pulls a typical gain by its posterior mean, as a multiple of a plausible one
-    odds_of_none: float  # the Bayes factor for no gains at all
-    log_likelihood_ratio: float  # of the best spread against none
-
-
-def _spread_of_gains(squares: np.ndarray, noise: np.ndarray, freedom: float) -> _Gains:
-    """Under a half-Cauchy prior. `freedom` is the share of the gains that are free, as a state's average to 0."""
-    variances = (np.append(0, _SPREADS) / 2) ** 2
-    fit = np.array([-freedom / 2 * (np.log1p(each / noise) + squares / (each + noise)).sum() for each in variances])
-    prior, best = _SPREADS / (1 + _SPREADS**2), fit[1:].max()
-    weights = prior / prior.sum() * np.exp(fit[1:] - best)
-    typical, odds = np.median(noise), np.exp(min(fit[0] - best, 50)) / weights.sum()
-    believed, doubted = (weights @ (part / (variances[1:] + typical)) for part in (variances[1:], typical))
-    return _Gains(typical * believed / doubted, odds, best - fit[0])
-
-
-def _look_alike(rows: Rows, inflation: float) -> bool:
-    """Whether the actions' rewards do, by Kruskal and Wallis's test. Ranks see what a few huge rewards would hide."""
-    _, which, counts = np.unique(rows.rewards, return_inverse=True, return_counts=True)
-    telling = len(rows) - counts.max()  # rows with another reward than the commonest
-    if telling < _TELLING * np.count_nonzero(rows.visits):  # too few for the test to see a difference
-        return bool(telling < _FEWEST)
-    ranks, size = (counts.cumsum() - counts / 2)[which], rows.visits.sum(-1)
-    ranks -= (rows.total(ranks).sum(-1) / size.clip(1))[rows.states]
-    total, between = rows.total(ranks**2).sum(-1), (rows.total(ranks) ** 2 / rows.visits.clip(1)).sum(-1)
-    varies = total > 0
-    degrees = (np.count_nonzero(rows.visits[varies], axis=-1) - 1).sum()
-    statistic = (size[varies] - 1) @ (between[varies] / total[varies]) / inflation
-    return not degrees or chdtrc(degrees, statistic) > _MOOT_P_VALUE
 
 
 def _chance_of_largest(means: np.ndarray, variances: np.ndarray) -> np.ndarray:

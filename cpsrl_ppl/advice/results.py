@@ -12,9 +12,10 @@ from ..priors.from_log import from_log, pooled_from_log
 from ..results.posterior import Posterior
 from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
-from .assessment import Assessment, DoublyRobust, action_probabilities
+from .assessment import Assessment, action_probabilities
 from .assumptions import assumptions
 from .bayesian import Bayesian
+from .doubly_robust import DoublyRobust
 from .improvement import Choice
 from .problem import Problem
 from .tabular import Policy

@@ -15,6 +15,17 @@ _MOST_SKEWNESS = 0.75
 _FEWEST_DEGREES = 2
 
 
+class Estimate(NamedTuple):
+    value: float
+    draws: np.ndarray  # equally likely values
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The central 90%."""
+        low, high = np.quantile(self.draws, [0.05, 0.95])
+        return float(low), float(high)
+
+
 class Spread(NamedTuple):
     """The sampling variance of an estimate, by its sources."""
 

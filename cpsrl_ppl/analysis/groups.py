@@ -37,7 +37,8 @@ def borrowing(posterior: PosteriorParticles, space: MDPSpec, rng: np.random.Gene
     )
     variables = {"steps": ("group", visits[groups].sum(-1))}
     for part in after:
-        gain = (after[part] - before[part]).reshape(pairs.shape)
+        with np.errstate(invalid="ignore"):  # what is known is worth infinitely many steps, before and after
+            gain = (after[part] - before[part]).reshape(pairs.shape)
         steps = np.where(np.isfinite(gain), visits.ravel()[pairs], 0).sum(-1)
         borrowed = np.maximum(np.where(np.isfinite(gain), gain, 0).sum(-1) - steps, 0)
         share = np.where(np.isfinite(gain).any(-1), borrowed / np.maximum(borrowed + steps, 1), np.nan)

@@ -8,6 +8,7 @@ import numpy as np
 from ..advice import Evaluation, Recommendation
 from ..advice.api import DISAGREEMENT
 from ..advice.results import percent
+from ..spec.labels import END
 from .verdict import Finding, counted, listed
 
 THIN = 10  # rows: a choice that rests on fewer is thin
@@ -30,6 +31,11 @@ def with_interval(value: float, interval: tuple[float, float], sign: str = "") -
     style = f"{sign}z,.{max(decimals, 0)}f" if decimals <= 8 and abs(value) < 1e15 else f"{sign}z.3g"
     middle, low, high = (f"{x:{style}}".replace("-", "−") for x in (value, *interval))
     return middle if low == high else f"{middle} (90% interval {low} to {high})"
+
+
+def state_name(result: Evaluation, state: int) -> str:
+    label = result.space.states[state]
+    return " · ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def by_importance(result: Evaluation) -> np.ndarray:
@@ -67,7 +73,7 @@ def _changes(result: Evaluation) -> Finding:
     if len(groups) > _MOST_GROUPS:
         sentences.append(f"In all, {counted(len(changed), 'state')} change.")
     if 0 < len(kept := np.flatnonzero(shares.any(-1) & ~told)) <= _MOST_GROUPS:
-        mixes = [f"{result.space.states[state]}: {result.in_words(shares[state])}" for state in kept]
+        mixes = [f"{state_name(result, state)}: {result.in_words(shares[state])}" for state in kept]
         sentences.append(f"Go on as today in {'; in '.join(mixes)}.")
     elif len(kept):
         sentences.append(f"In the other {len(kept):,} states, go on as today.")
@@ -81,15 +87,17 @@ def _changes(result: Evaluation) -> Finding:
 def _runs(result: Evaluation, rule: np.ndarray) -> list[range]:
     """For each state, the neighbours that share its rule, if the states are bins or whole numbers; else itself."""
     log, states = result.problem.log, result.space.states
-    is_binned = len(log.state_columns) == 1 and log.state_columns[0] in log.state_bins and states[0] in log.state_names
-    is_ordered = is_binned or all(type(each) is int for each in states[:-1])
+    is_binned = len(log.state_columns) == 1 and log.state_columns[0] in log.state_bins
+    is_ordered = is_binned or all(type(each) is int for each in states if each != END)
+    logged = set(log.state_names) - {END}  # a prior may have put them in another order
+    is_ordered &= [each for each in states if each in logged] == [each for each in log.state_names if each != END]
     rule = np.where(result.space.terminal[:, None], np.nan, rule)
     ends = np.append(np.flatnonzero(np.diff(rule, axis=0).any(-1) | (not is_ordered)) + 1, len(rule)).tolist()
     return [run for run in map(range, [0, *ends], ends) for _ in run]
 
 
 def _named(result: Evaluation, run: range) -> str:
-    first, last = (str(result.space.states[state]) for state in (run[0], run[-1]))
+    first, last = (state_name(result, state) for state in (run[0], run[-1]))
     if first.startswith("[") and len(run) > 1:
         return f"from {first[1:].partition(',')[0]} up to {last[:-1].partition(', ')[2]}"
     return first if len(run) == 1 else f"{first} to {last}"

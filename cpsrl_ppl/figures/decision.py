@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..advice import Evaluation, Recommendation
-from ..diagnostics.decision import by_importance
+from ..diagnostics.decision import by_importance, state_name
 from ..diagnostics.results import checked
 from .style import BLUE, GREY, HEIGHT, PALETTE, REFERENCE, Axes, Figure, finished, panel, text
 
@@ -65,7 +65,7 @@ def policy(result: Evaluation, ax: Axes = None) -> Figure:
     changed = places[result.changes[states]]
     ax.plot(np.full(len(changed), 2.13), changed, "<", color="black", markersize=5 if len(states) <= _LABELS else 3)
     ticks = places[:: -(-len(states) // _LABELS)]
-    ax.set(yticks=ticks, yticklabels=[text(result.space.states[state], 22) for state in states[ticks]])
+    ax.set(yticks=ticks, yticklabels=[text(state_name(result, state), 22) for state in states[ticks]])
     ax.set(xticks=[0.5, 1.58], xticklabels=["today", _name(result)], xlim=(0, 2.18), ylim=(len(states) - 0.4, -0.6))
     ax.set_ylabel(text(", ".join(result.problem.log.state_columns), 40))
     ax.grid(False)

@@ -7,11 +7,11 @@ import numpy as np
 from .. import figures
 from ..advice import Evaluation, Recommendation
 from ..advice.results import percent
-from ..diagnostics.decision import THIN, by_importance, evidence, findings
+from ..diagnostics.decision import THIN, by_importance, evidence, findings, state_name
 from ..diagnostics.verdict import counted
 from ..figures.decision import MOST_STATES
 from .content import Card, Chapter, chapter
-from .tables import Table, shortened
+from .tables import Table
 
 _MOST_ROWS = 10
 
@@ -45,24 +45,26 @@ def _policy(result: Evaluation) -> Iterator[Card]:
     yield Card("Beside today's", reading, figures.policy(result))
     if len(changed := by_importance(result)):
         rules, logged = result.probabilities.reshape(-1, *result.space.shape), result.problem.rows
-        occupancy, states = result.occupancy, result.space.states
+        occupancy = result.occupancy
         rows = [
             [
-                str(states[state]),
+                state_name(result, state),
                 result.in_words(logged.shares[state]) or "no data",
                 _by_step(result, rules[:, state]),
                 percent(occupancy[state]),
                 f"{logged.visits[state, rules[0, state] > 0].sum():,}",
             ]
-            for state in changed
+            for state in changed[:_MOST_ROWS]
         ]
+        if len(changed) > _MOST_ROWS:
+            rows.append([f"and {len(changed) - _MOST_ROWS:,} more"])
         reading = (
             "Largest first. The last columns are the state's share of all steps, and the rows behind the new action."
         )
         yield Card(
             "The changes",
             reading,
-            table=Table(["state", "today", "new", "steps", "rows"], shortened(rows, _MOST_ROWS), 3),
+            table=Table(["state", "today", "new", "steps", "rows"], rows, 3),
         )
 
 
@@ -88,7 +90,7 @@ def _thin(result: Evaluation) -> Iterator[Card]:
     order = np.argsort(-use / (behind + 0.5), axis=None, kind="stable")[: min(np.count_nonzero(use), _MOST_ROWS)]
     choices = [*map(str, space.actions), "as today"]
     rows = [
-        [str(space.states[s]), choices[a], percent(use[s, a]), f"{behind[s, a]:,}"]
+        [state_name(result, s), choices[a], percent(use[s, a]), f"{behind[s, a]:,}"]
         for s, a in zip(*np.unravel_index(order, use.shape), strict=True)
     ]
     reading = (

@@ -36,7 +36,7 @@ def communication(run: Run) -> Table:
         [rule, plus_minus(regret, error), plus_minus(ratio, ratio_error, 2), number(rounds), number(messages)]
         for rule, regret, error, ratio, ratio_error, rounds, messages in diagnostics.communication(run).itertuples()
     ]
-    return Table(["rule", "regret", "÷ the first", "rounds", "messages"], shortened(rows))
+    return Table(["rule", "regret", "÷ the first", "rounds", "messages"], _shortened(rows))
 
 
 def exponents(run: Run) -> Table:
@@ -44,7 +44,7 @@ def exponents(run: Run) -> Table:
         [name, plus_minus(by_n, n_error, 2), plus_minus(by_time, time_error, 2)]
         for name, by_n, n_error, by_time, time_error in diagnostics.exponents(run).itertuples()
     ]
-    return Table(["spread of", "against n", "against time"], shortened(rows))
+    return Table(["spread of", "against n", "against time"], _shortened(rows))
 
 
 def estimates(posterior: Posterior) -> Table:
@@ -52,7 +52,7 @@ def estimates(posterior: Posterior) -> Table:
     rows = [
         [name, number(middle), f"{number(low)} to {number(high)}"] for name, low, middle, high in values.itertuples()
     ]
-    return Table(["parameter", "median", "90% interval"], shortened(rows))
+    return Table(["parameter", "median", "90% interval"], _shortened(rows))
 
 
 def worst_pairs(result: Result) -> Table:
@@ -69,7 +69,7 @@ def worst_pairs(result: Result) -> Table:
 
 
 def routes(result: Result) -> Table:
-    return Table(["site", "route", "reason"], shortened([list(row) for row in result.routes.itertuples()]), 3)
+    return Table(["site", "route", "reason"], _shortened([list(row) for row in result.routes.itertuples()]), 3)
 
 
 def settings(result: Result) -> dict[str, str]:
@@ -87,5 +87,5 @@ def settings(result: Result) -> dict[str, str]:
     return {name: str(value) for name, value in shown.items()}
 
 
-def shortened(rows: list[list[str]], most: int = _MOST_ROWS) -> list[list[str]]:
-    return rows if len(rows) <= most else [*rows[: most - 1], [f"and {len(rows) - most + 1:,} more"]]
+def _shortened(rows: list[list[str]]) -> list[list[str]]:
+    return rows if len(rows) <= _MOST_ROWS else [*rows[: _MOST_ROWS - 1], [f"and {len(rows) - _MOST_ROWS + 1:,} more"]]
