@@ -33,7 +33,7 @@ def with_interval(value: float, interval: tuple[float, float], sign: str = "") -
     return middle if low == high else f"{middle} (90% interval {low} to {high})"
 
 
-def state_name(result: Evaluation, state: int) -> str:
+def state_name(result: Evaluation, state: int | np.integer) -> str:
     label = result.space.states[state]
     return " · ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
