@@ -50,6 +50,8 @@ def loopback_only() -> Iterator[None]:
     Ray has no arguments for either. It swaps a loopback address for a public one unless it is in the one-machine mode
     that it uses on macOS. And with the dashboard and usage reports both off, it still starts their process, which
     probes the cloud providers' metadata addresses.
+
+    Workers also use this process's Python. Under `uv run`, Ray would build them another, which may lack the extras.
     """
 
     def without_dashboard(node: Any, **_: Any) -> None:
@@ -59,6 +61,7 @@ def loopback_only() -> Iterator[None]:
     with (
         mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         mock.patch("ray._private.node.Node.start_api_server", without_dashboard),
         warnings.catch_warnings(),
     ):
