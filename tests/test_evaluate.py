@@ -161,6 +161,12 @@ def test_a_cut_off_is_not_an_ending_but_leaving_is(dropped):
     assert cp.recommend(log.drop(columns=dropped)).space.terminal.tolist() == [False] * 6 + [True]
 
 
+def test_a_small_saving_does_not_turn_the_advice_away_from_a_state_past_the_cut_off():
+    _, log = ladder(np.random.default_rng(0))
+    advice = cp.recommend(log.assign(reward=log["reward"] - 0.1 * log["action"]), horizon=24)
+    assert advice.table["advice"].tolist() == ["change"] * 4 + ["as today", "no data"]
+
+
 def test_the_last_rows_of_a_panel_count_for_rewards_and_starts():
     log = pd.DataFrame({"unit": [1, 1, 2], "time": [0, 1, 1], "state": "s", "action": 0, "reward": [0.0, 3, 6]})
     assert cp.evaluate(log, horizon=2).value == pytest.approx(6)

@@ -20,6 +20,7 @@ from .rows import Rows
 from .tabular import Criterion, Tabular, by_state, with_today
 
 _COMMON = 20  # rows of a pair
+_ARRIVALS = 5
 _MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
 _GRID = np.linspace(0, 1, 257)
 
@@ -76,7 +77,16 @@ class Empirical:
             if gains.are_faint and among_common.are_faint and (gains.favour_none or look_alike(rows, inflation)):
                 may_matter = (z_squared > ndtri(0.005 / compared.sum()) ** 2).any(-1)
         typical = np.maximum(noise.state_variance, noise.log_variance)
-        return Doubt(trust, np.sqrt(variance), np.sqrt(typical / count), rows.visits > 0, may_matter)
+        error = np.hypot(np.sqrt(variance), self._error_past_cut_off(later))
+        return Doubt(trust, error, np.sqrt(typical / count), rows.visits > 0, may_matter)
+
+    def _error_past_cut_off(self, later: np.ndarray) -> np.ndarray:
+        """Of each gain. A state that is often entered only as the log stops may differ as much as any two states do."""
+        rows = self.rows.finished
+        acted, arrivals = rows.visits.any(-1), np.bincount(rows.next_states, minlength=len(later))
+        is_unknown = ~acted & ~self.terminal & (arrivals >= _ARRIVALS)
+        entering = rows.total(1.0 * is_unknown[rows.next_states]) / rows.visits.clip(1)
+        return abs(entering - (rows.shares * entering).sum(-1, keepdims=True)) * later[acted].std()
 
     def probability_best(self, later: np.ndarray, among: np.ndarray) -> np.ndarray:
         """The chance `[S, A]` that each action is the best first step, from Normal beliefs about their values."""
