@@ -1,12 +1,12 @@
 """By what a policy is judged, if the user does not say."""
 
 import math
-import numbers
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from ..planning.planner import check_criterion
 from ..runtime.checks import whole_number
 from ..runtime.limits import require_memory
 from .rows import Rows
@@ -17,11 +17,8 @@ _DEPARTURES, _PASSING_SHARE = 5, 0.25
 
 
 def criterion_for(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:
-    if horizon is not None and discount is not None:
-        raise ValueError("give a horizon or a discount, not both")
+    check_criterion(horizon, discount)
     if discount is not None:
-        if not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
-            raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
         return Criterion(None, float(discount))
     if horizon is None and (episodes := int(np.count_nonzero(terminal[rows.next_states]))):
         horizon = 1 if episodes == len(rows) else _many_lengths(len(rows) / episodes)

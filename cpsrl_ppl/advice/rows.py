@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -25,18 +25,12 @@ class Rows:
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        columns: list[Any] = [*log.steps[:4], log.units, log.probabilities]
+        states, actions, rewards, next_states = log.steps[:4]
         if last := log.unfinished:
-            more: Any = (
-                last.states,
-                last.actions,
-                last.rewards,
-                np.full(len(last), UNNAMED),
-                last.units,
-                last.probabilities,
-            )
-            columns = [None if own is None else np.append(own, new) for own, new in zip(columns, more, strict=True)]
-        rows = cls(log.shape, *columns)
+            states, actions = np.append(states, last.states), np.append(actions, last.actions)
+            rewards, next_states = np.append(rewards, last.rewards), np.append(next_states, np.full(len(last), UNNAMED))
+        units, probabilities = log.of_all_rows("units"), log.of_all_rows("probabilities")
+        rows = cls(log.shape, states, actions, rewards, next_states, units, probabilities)
         return rows.take(~log.terminal[rows.states])
 
     def __len__(self) -> int:

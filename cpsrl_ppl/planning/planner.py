@@ -52,10 +52,7 @@ def plan(
         return Plan(**jax.tree.map(lambda *parts: np.stack(parts), *plans))
     if not isinstance(mdp, MDP):
         raise TypeError(f"plan takes a cp.MDP or a list of them, not {type(mdp).__name__}")
-    if horizon is not None and discount is not None:
-        raise ValueError("give a horizon or a discount, not both")
-    if discount is not None and not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
-        raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
+    check_criterion(horizon, discount)
     batch, space, count = mdp.batch_shape, mdp.space, math.prod(mdp.batch_shape)
     if horizon is not None:
         horizon = whole_number("horizon", horizon)
@@ -108,6 +105,13 @@ def _solve_each(
         return best.policy, best.gain, best.values - best.values.max(), best.converged
 
     return lax.map(solve, (rows, rewards))
+
+
+def check_criterion(horizon: int | None, discount: float | None) -> None:
+    if horizon is not None and discount is not None:
+        raise ValueError("give a horizon or a discount, not both")
+    if discount is not None and not (isinstance(discount, numbers.Real) and 0 <= discount < 1):
+        raise ValueError(f"discount must lie in [0, 1), not {discount!r}; leave it out for average reward")
 
 
 def checked_policy(policy: Any, space: MDPSpec, horizon: int | None) -> np.ndarray:
