@@ -1,70 +1,10 @@
 """Concurrent Thompson sampling for MDPs, with priors written in NumPyro."""
 
-from . import diagnostics, envs, figures, priors
-from .advice import evaluate, recommend
-from .diagnostics import calibrate
-from .experiments.conformance import check_strategy
-from .experiments.simulate import simulate
-from .inference.prior import routes
-from .logs import read_log
-from .planning.planner import Plan, plan
-from .planning.structure import bias_span, communicating_classes, diameter, graph, reachable
-from .ppl.zeros import allow_zero_concentrations
-from .reporting import report
-from .results.posterior import Posterior, fit
-from .results.run import Run, load
-from .runners.cluster.remote import RemoteCoordinator
-from .runners.gymnasium.train import train
-from .runners.live.coordinator import Coordinator
-from .runtime.checks import ConvergenceError
-from .runtime.version import __version__
-from .spec.distributions import WithMean, ZeroInflated
-from .spec.experience import Experience
-from .spec.mdp import MDP
-from .spec.support import Support
-from .team import sharing, strategies
-from .team.protocols import Continuing, Episodic
-from .team.strategies import Strategy
+import lazy_loader as _lazy_loader
 
-__all__ = [
-    "MDP",
-    "Continuing",
-    "ConvergenceError",
-    "Coordinator",
-    "Episodic",
-    "Experience",
-    "Plan",
-    "Posterior",
-    "RemoteCoordinator",
-    "Run",
-    "Strategy",
-    "Support",
-    "WithMean",
-    "ZeroInflated",
-    "__version__",
-    "bias_span",
-    "calibrate",
-    "check_strategy",
-    "communicating_classes",
-    "diagnostics",
-    "diameter",
-    "envs",
-    "evaluate",
-    "figures",
-    "fit",
-    "graph",
-    "load",
-    "plan",
-    "priors",
-    "reachable",
-    "read_log",
-    "recommend",
-    "report",
-    "routes",
-    "sharing",
-    "simulate",
-    "strategies",
-    "train",
-]
+from .ppl import zeros as _zeros
+from .runtime.imports import after_import as _after_import
 
-allow_zero_concentrations()
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+
+_after_import("numpyro", _zeros.allow_zero_concentrations)

@@ -1,4 +1,4 @@
-"""Recommend a policy from a log, or evaluate a rule of your own, and say whether it beats today's."""
+"""`cpsrl fit`: advice from a log."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-"""Reproduce the paper's episodic and continuing experiments, as its Figures 1 and 2."""
+"""`cpsrl paper`: the paper's figures."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Write one self-contained HTML report for saved runs."""
+"""`cpsrl report`: a page for saved runs."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Simulate teams of several sizes, and show how regret falls with size."""
+"""`cpsrl run`: regret by team size."""
 
 import argparse
 import contextlib

@@ -4,11 +4,10 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from ..beliefs import family_of
 from ..beliefs.base import RewardBelief
@@ -29,6 +28,9 @@ from ..spec.rewards import log_prob_at
 from .latents import Latents, Point
 from .model import Model
 from .routing import TIED, UNLEARNT, Routing, forms_for, route
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PROBES = 256  # draws of the sampled sites at which the beliefs are checked
 _REWARD_PROBES = 4
@@ -51,7 +53,9 @@ class CompiledPrior:
         return replace(self.space, support=self.model.space.support)
 
     @property
-    def routes(self) -> pd.DataFrame:
+    def routes(self) -> "pd.DataFrame":
+        import pandas as pd
+
         return pd.DataFrame(self.routing.sites, columns=["site", "route", "reason"]).set_index("site")
 
     def require_learnable(self) -> None:
@@ -145,7 +149,7 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
     return CompiledPrior(traced, tuple(forms), routing, model, narrowed, domain, learns_rewards)
 
 
-def routes(prior: PriorFunction) -> pd.DataFrame:
+def routes(prior: PriorFunction) -> "pd.DataFrame":
     """The route of inference that each site of a prior takes, and why."""
     return compile_prior(prior).routes
 

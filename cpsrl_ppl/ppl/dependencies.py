@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import networkx as nx
 import numpy as np
 
 from .distributions import Plain, Site
@@ -33,7 +32,7 @@ class Term(NamedTuple):
 class Dependencies:
     """The sites of a prior and their consumers.
 
-    `graph` has an edge from each site to everything that reads it: `("site", name)`, `("factor", name)`, `ROWS`, and
+    A consumer is anything that reads a site: `("site", name)`, `("factor", name)`, `ROWS`, and
     `("rewards", parameter)`. The parameter is None unless the rewards are one of NumPyro's plain families.
     Without `ties`, a site counts as reaching the MDP only if it gives each pair an entry of its own, in order.
     """
@@ -63,10 +62,7 @@ class Dependencies:
             **{("factor", name): variable for name, variable in self.outputs.factors.items()},
             **{("site", name): site for name, site in self.sites.items()},
         }
-        self.graph = nx.DiGraph()
-        self.graph.add_nodes_from(self._read_by)
-        for consumer, variables in self._read_by.items():
-            self.graph.add_edges_from((("site", name), consumer) for name in self._sites_behind(variables))
+        self._parents = {consumer: self._sites_behind(variables) for consumer, variables in self._read_by.items()}
 
     @property
     def reward_family(self) -> type | None:
@@ -78,16 +74,20 @@ class Dependencies:
         return getattr(self.sites[site], "family", None)
 
     def readers(self, site: str) -> set[Consumer]:
-        return set(self.graph.successors(("site", site)))
+        return {consumer for consumer, parents in self._parents.items() if site in parents}
 
     def parents(self, kind: str, name: Any = ...) -> set[str]:
         """The sites that a consumer reads; without a name, that any consumer of the kind does."""
-        nodes = [node for node in self.graph if node[0] == kind and name in (..., node[1])]
-        return {parent for node in nodes for _, parent in self.graph.predecessors(node)}
+        nodes = [node for node in self._parents if node[0] == kind and name in (..., node[1])]
+        return {parent for node in nodes for parent in self._parents[node]}
 
     def ancestors(self, kind: str) -> set[str]:
         """The sites that consumers of a kind read, directly or through other sites."""
-        return {name for node in self.graph if node[0] == kind for _, name in nx.ancestors(self.graph, node)}
+        found = self.parents(kind)
+        for name in reversed(self.sites):  # a site comes after those that it reads
+            if name in found:
+                found |= self._parents["site", name]
+        return found
 
     def term(self, consumer: Consumer, site: str, parameter: str | None = None) -> Term | None:
         """The consumer's array as a power of the site, if it is one. A consuming site also needs the `parameter`."""

@@ -13,8 +13,8 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from ..runtime.imports import is_instance
 from .endings import UNNAMED
 from .mdp_spec import SUM_TOLERANCE, MDPSpec
 
@@ -43,8 +43,10 @@ def spelling(label: Any) -> str:
     if isinstance(label, float | np.floating | Decimal) and math.isfinite(label) and label == int(label):
         return str(int(label))
     if isinstance(label, datetime.date | np.datetime64):
+        import pandas as pd
+
         return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
-    if isinstance(label, pd.Interval):
+    if is_instance(label, "pandas", "Interval"):
         ends = f"{spelling(label.left)}, {spelling(label.right)}"
         return f"{'[' if label.closed_left else '('}{ends}{']' if label.closed_right else ')'}"
     return spelling(str(label))
@@ -103,7 +105,8 @@ class Lookup:
 def start_distribution(initial: Any, state_names: Sequence[Hashable]) -> np.ndarray:
     """`[S]`, from a state's label, a mapping or Series from labels to weights, or an array of probabilities."""
     start, own = np.zeros(len(state_names)), [name for name in state_names if name != END]
-    if isinstance(initial, list) or (hasattr(initial, "ndim") and initial.ndim and not isinstance(initial, pd.Series)):
+    is_labelled = isinstance(initial, Mapping) or is_instance(initial, "pandas", "Series")
+    if isinstance(initial, list) or (hasattr(initial, "ndim") and initial.ndim and not is_labelled):
         given = _weights(initial)
         if given.shape not in ((len(own),), start.shape) or abs(given.sum() - 1) > SUM_TOLERANCE:
             raise ValueError(
@@ -113,7 +116,7 @@ def start_distribution(initial: Any, state_names: Sequence[Hashable]) -> np.ndar
         start[: len(given)] = given
         return start / start.sum()
     labels, weights = [initial], np.ones(1)
-    if isinstance(initial, Mapping | pd.Series):
+    if is_labelled:
         labels, weights = list(initial.keys()), _weights([weight for _, weight in initial.items()])
     find = Lookup(own)
     for label, weight in zip(labels, weights, strict=True):

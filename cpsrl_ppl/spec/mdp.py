@@ -3,10 +3,9 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import networkx as nx
 import numpy as np
 from numpyro.distributions import Distribution
 
@@ -17,6 +16,9 @@ from .means import mean_of, unwrapped
 from .rewards import Pointwise, entries, pointwise, relaid
 from .support import Support
 from .toy_text import read_model
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 ROUNDING = 1e-6  # how far below zero float32 can round a probability
 _UNDERFLOW = 1e-36  # NumPyro draws such a number, and never 0, for a concentration of 0
@@ -52,7 +54,7 @@ class MDP:
         allowed: Any = None,
         *,
         terminal: Any = None,
-        support: Support | nx.Graph | Any = None,
+        support: "Support | nx.Graph | Any" = None,
         state_names: Iterable[Hashable] | None = None,
         action_names: Iterable[Hashable] | None = None,
         group_names: Iterable[Hashable] | None = None,

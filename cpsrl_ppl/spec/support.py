@@ -3,15 +3,18 @@
 import functools
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import networkx as nx
 import numpy as np
 from jax.core import Tracer
 
 from ..runtime.arrays import Array, array_module, pytree, static
 from ..runtime.checks import whole_number
+from ..runtime.imports import is_instance
 from ..runtime.limits import require_memory
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _BYTES_TO_LEARN_A_CELL = 48.0  # a lower bound for one entry of `[S, A, K]`: its prior, its counts and a draw
 
@@ -33,7 +36,7 @@ class Support:
         """From any form that `MDP` takes: None, a graph, a mask or a support. A traced mask cannot set a layout."""
         if declared is None or isinstance(declared, Tracer):
             return cls.full(states, actions)
-        if isinstance(declared, nx.Graph):
+        if is_instance(declared, "networkx", "Graph"):
             declared = cls.from_graph(declared, actions if action_names is None else list(action_names))
         support = declared if isinstance(declared, Support) else cls.from_mask(declared)
         if support.shape[:2] != (states, actions):
@@ -56,7 +59,7 @@ class Support:
         return cls.from_edges(mask.shape[0], mask.shape[1], np.nonzero(mask))
 
     @classmethod
-    def from_graph(cls, graph: nx.Graph, actions: int | Sequence[Hashable]) -> Self:
+    def from_graph(cls, graph: "nx.Graph", actions: int | Sequence[Hashable]) -> Self:
         """From a graph whose nodes, in order, are the states.
 
         An edge serves every action, unless its `action` attribute names one. Staying put takes a self-loop.

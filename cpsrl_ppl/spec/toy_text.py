@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from ..runtime.extras import require
@@ -27,6 +26,8 @@ def read_model(env: Any) -> dict[str, Any]:
     table = np.array([(s, a, *o) for s in range(S) for a in range(A) for o in inner.P[s][a] if o[0] > 0], float)
     state, action, target = table[:, [0, 1, 3]].astype(int).T
     chance, reward, ends = table[:, 2], table[:, 4], table[:, 5].astype(bool)
+
+    import networkx as nx
 
     # The table also lists steps from states that no episode reaches, so only the reachable ones count as going on.
     graph = nx.DiGraph(zip(state[~ends], target[~ends], strict=True))

@@ -3,10 +3,9 @@
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import networkx as nx
 import numpy as np
 import scipy
 
@@ -18,7 +17,10 @@ from ...spec.statistics import Statistics
 from ..strategies.base import Strategy
 from .base import Channel, History, News, Outset, Sharing
 
-_GRAPHS = {"ring": nx.cycle_graph, "line": nx.path_graph, "complete": nx.complete_graph, "empty": nx.empty_graph}
+if TYPE_CHECKING:
+    import networkx as nx
+
+_GRAPHS = {"ring": "cycle_graph", "line": "path_graph", "complete": "complete_graph", "empty": "empty_graph"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,10 +33,12 @@ class Network(Sharing):
         steps: the time that an agent takes to pass news on.
     """
 
-    graph: nx.Graph
+    graph: "nx.Graph"
     steps: int = 1
 
     def __post_init__(self) -> None:
+        import networkx as nx
+
         if not isinstance(self.graph, nx.Graph):
             raise TypeError(f"graph must be a networkx graph, not {type(self.graph).__name__}")
         is_numbered = set(self.graph) == set(range(len(self.graph)))
@@ -48,10 +52,13 @@ class Network(Sharing):
     @classmethod
     def parse(cls, setting: str, agents: int) -> Self:
         """`GRAPH[:STEPS]`, where the graph is one of a few names, or a file with an edge on each line."""
+        import networkx as nx
+
         name, steps = setting.rsplit(":", 1) if setting.rpartition(":")[2].isdecimal() else (setting, "1")
         if name not in _GRAPHS and not Path(name).is_file():
             raise ValueError(f"its graph must be one of {', '.join(_GRAPHS)}, or a file of edges")
-        return cls(_GRAPHS[name](agents) if name in _GRAPHS else nx.read_edgelist(name, nodetype=int), int(steps))
+        graph = getattr(nx, _GRAPHS[name])(agents) if name in _GRAPHS else nx.read_edgelist(name, nodetype=int)
+        return cls(graph, int(steps))
 
     def __repr__(self) -> str:
         """It labels results, so it has a digest that tells graphs with equally many links apart."""
@@ -73,6 +80,8 @@ class Network(Sharing):
         strategy.require_independent_plans("a network")
 
     def open(self, outset: Outset) -> Channel | None:
+        import networkx as nx
+
         if self._is_complete:
             return None
         agents, size = len(self.graph), sum(leaf.nbytes for leaf in jax.tree.leaves(outset.known))
