@@ -2,9 +2,9 @@
 
 import lazy_loader as _lazy_loader
 
-from .ppl import zeros as _zeros
+from .ppl import patches as _patches
 from .runtime.imports import after_import as _after_import
 
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
-_after_import("numpyro", _zeros.allow_zero_concentrations)
+_after_import("numpyro", _patches.patch_numpyro)

@@ -1,14 +1,14 @@
 import os
 import tempfile
 
-import jax
+import matplotlib
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
-# Most of the tests' time is compilation, so their workers and subprocesses share what they compile.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+# Most of the tests' time is compilation, so their workers and subprocesses share what they compile, in a new folder.
+if "CPSRL_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    os.environ["MPLCONFIGDIR"] = matplotlib.get_cachedir()  # or it would search for fonts again
+    os.environ["XDG_CACHE_HOME"] = os.environ["CPSRL_TEST_CACHE"] = _cache.name

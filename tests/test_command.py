@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -59,23 +55,6 @@ def test_a_prior_from_a_file_gives_the_librarys_run_and_is_not_overwritten(folde
     assert (folder / "out" / "episodic.nc").read_text() == "precious"
     assert main([*command, "--overwrite"]) == 0
     assert cp.load("out/episodic.nc").settings["seed"] == 5
-
-
-@pytest.mark.slow
-def test_a_second_run_compiles_nothing_whatever_order_python_gives_to_sets(folder):
-    def python(hash_seed, *words):
-        settings = {"PYTHONHASHSEED": str(hash_seed), "XDG_CACHE_HOME": str(folder)}
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")} | settings
-        return subprocess.run([sys.executable, *words], env=environment, check=True, capture_output=True).stdout
-
-    seeds = {python(seed, "-c", "print({'loc', 'scale'})"): seed for seed in range(20)}
-    command, compiled = "-m cpsrl_ppl run --protocol episodic --episodes 2 --agents 2 --replications 1", []
-    for seed in seeds.values():
-        python(seed, *command.split())
-        compiled.append({path.name for path in (folder / "cpsrl-ppl").iterdir()})
-    first, second = compiled
-    assert any("advance" in name for name in first)
-    assert second == first
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import functools
 import itertools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
@@ -14,7 +13,7 @@ from ..inference.draws import sampled_sites
 from ..ppl.mixtures import CANDIDATE
 from ..runners.compiled.environment import SimulatedEnv
 from ..runners.sweep.study import Outcome, Snapshot, Study, Task
-from ..runtime.arrays import Array
+from ..runtime.arrays import Array, wide_jit
 from ..runtime.parallel import on_cores
 from ..runtime.streams import Stream, systematic_sample
 from ..spec.mdp import MDP
@@ -57,7 +56,8 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
 
     def measure_run(task: Task) -> list[dict[str, tuple[float, ...]]]:
         outcome, rng = outcomes[task], Stream.CONTRACTION.generator(study.seed, task.agents, task.replication)
-        return [_measure_all(study, outcome, snapshot, affordable > 0, rng) for snapshot in outcome.snapshots]
+        best = np.asarray(study.solved(outcome.drawn).best).mean() if affordable else None
+        return [_measure_all(study, outcome, snapshot, best, rng) for snapshot in outcome.snapshots]
 
     tasks = [Task(strategy, n, r) for n, r in itertools.product(study.agents, replications)]
     found = [each for run in on_cores(measure_run, tasks) for each in run]
@@ -69,16 +69,19 @@ def contraction(study: Study, outcomes: dict[Task, Outcome]) -> xr.Dataset:
 
 
 def _measure_all(
-    study: Study, outcome: Outcome, snapshot: Snapshot, whole: bool, rng: np.random.Generator
+    study: Study, outcome: Outcome, snapshot: Snapshot, best: float | None, rng: np.random.Generator
 ) -> dict[str, tuple[float, ...]]:
-    """Each quantity's `Measure`, and the step up to which it has seen the data: for NUTS, that of the last refit."""
+    """Each quantity's `Measure`, and the step up to which it has seen the data: for NUTS, that of the last refit.
+
+    Without the true MDP's optimal value, `best`, only a sample of the pairs may be measured.
+    """
     truth, belief, now = study.truth(outcome.drawn), particles_at(study, outcome, snapshot), snapshot.step
     model, routing = belief.model, study.prior.routing
     S, A, K = model.space.support.shape
     visits = np.ravel(snapshot.statistics.visits)
     unvisited = np.ravel(model.space.playable) & (visits == 0)
     pairs, by_visits, apart = np.arange(S * A), visits, unvisited
-    if not whole and 4 * (size := max(_SAMPLED_CELLS // K, 16)) < S * A:
+    if best is None and 4 * (size := max(_SAMPLED_CELLS // K, 16)) < S * A:
         # Importance sampling. Much visited pairs have the weight, and rarely visited ones the large spreads, so pairs
         # are drawn by the square root of their visits, and weighted by the other square root.
         order = np.argsort(visits)
@@ -100,16 +103,15 @@ def _measure_all(
         UNVISITED: (*measure(drawn.rows, true_rows, apart, inside), rows_seen),
         REWARDS: (*measure(drawn.means[..., None], true_means, by_visits), rewards_seen),
     }
-    if whole:
+    if best is not None:
         values = optima(model.space, drawn.rows.reshape(-1, S, A, K), drawn.means.reshape(-1, S, A), study.protocol)
-        best = SimulatedEnv.of(truth, study.protocol, study.steps, study.prior.space.terminal).best.mean()
-        found = measure(np.reshape(values, (-1, 1, 1)), np.reshape(best, (1, 1)), np.ones(1))
+        found = measure(np.asarray(values)[:, None, None], np.reshape(best, (1, 1)), np.ones(1))
         result[VALUE] = (*found, min(rows_seen, rewards_seen))
     if model.latents:
         true_position = outcome.drawn.position if outcome.drawn else belief.positions[0]
         sites = sampled_sites(model.latents, np.vstack([true_position, belief.positions[:DRAWS]]))
         for name in (name for name in routing.sampled if CANDIDATE not in name):
-            values = 1.0 * sites[name][..., None]
+            values = 1.0 * np.asarray(sites[name])[..., None]
             true_value = values[0] if outcome.drawn else np.full_like(values[0], np.nan)
             result[f"site {name}"] = (*measure(values[1:], true_value, np.ones(values.shape[1])), refitted)
     return result
@@ -134,7 +136,7 @@ def measure(draws: np.ndarray, truth: np.ndarray, weights: np.ndarray, judged: A
     return Measure(spread, error, np.average(held, weights=counted) if counted.any() else np.nan)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.partial(wide_jit, static_argnums=3)
 def optima(space: MDPSpec, rows: Array, rewards: Array, protocol: TeamProtocol) -> Array:
     """The optimal value of an episode, or the optimal gain, for each of a batch of rows and mean rewards.
 

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from ..beliefs.base import normalised
 from ..inference.model import Model
-from ..runtime.arrays import Array
+from ..runtime.arrays import Array, sized_jit, wide_jit
 from ..runtime.parallel import in_blocks
 from ..runtime.streams import key_from, key_words
 from ..sampling import sampler_for
@@ -67,12 +67,12 @@ class PosteriorParticles(NamedTuple):
         return np.asarray(_mean_rows(self.model, self.statistics, self.positions[:count]))
 
 
-@jax.jit
+@sized_jit
 def _mean_rows(model: Model, statistics: Statistics, positions: Array) -> Array:
     return lax.map(lambda position: model.given(statistics).beliefs(position)[0].mean(), positions).mean(0)
 
 
-@jax.jit
+@wide_jit
 def _draw(model: Model, statistics: Statistics, pairs: Array, words: Array, positions: Array) -> Marginals:
     posterior, shape = model.given(statistics), model.space.shape
     where = jnp.divmod(pairs, shape[1])

@@ -7,14 +7,15 @@ import hashlib
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from .. import envs, priors
 from ..experiments.simulate import simulate
 from ..figures import regret_overview
 from ..ppl.tracing import PriorFunction
-from ..reporting import report
+from ..reporting import page
+from ..reporting.content import Chapter
 from ..results.run import Run
 from ..runners.sweep.study import total_steps
 from ..runtime.checks import ConvergenceError
@@ -28,6 +29,7 @@ from . import output
 from .sources import is_file, load_env, load_prior
 
 _PLOT, _REPORT = "regret.png", "report.html"
+_thread = functools.partial(ThreadPoolExecutor, 1)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,8 +86,18 @@ def execute(options: argparse.Namespace) -> None:
         (work / f"{file}.claimed").touch()
         return work.parent / file
 
-    runs, saves, failure = [], [], None
-    with _work_folder(options, files) as work, _keeping(work), ThreadPoolExecutor(1) as background:
+    runs, chapters, failure = [], [], None
+
+    def chapter_of(run: Run, saved: Future[None]) -> Chapter:
+        saved.result()  # which makes the run's measurements
+        return page.drawn_chapter(run)
+
+    def plot() -> None:
+        with replacing(claimed(_PLOT)) as scratch:
+            regret_overview(runs).savefig(scratch, format="png", dpi=150)
+
+    # A run is saved and drawn while the next compiles. Matplotlib's settings are global, so only one thread draws.
+    with _work_folder(options, files) as work, _keeping(work), _thread() as saver, _thread() as artist:
         for name in names:
             play = functools.partial(
                 simulate,
@@ -113,15 +125,15 @@ def execute(options: argparse.Namespace) -> None:
                     f"{run.settings['failures'][0]}. The results hold only finished replications"
                 )
             run.settings.update(prior=options.prior, env=options.env or run.settings["env"])
-            saves.append(background.submit(run.save, claimed(f"{name}.nc")))  # while the next run compiles
+            saved = saver.submit(run.save, claimed(f"{name}.nc"))
             print(describe(run))
             runs.append(run)
+            if name == names[-1]:
+                plotted = artist.submit(plot)
+            chapters.append(artist.submit(chapter_of, run, saved))
 
-        with replacing(claimed(_PLOT)) as scratch:
-            regret_overview(runs).savefig(scratch, format="png", dpi=150)
-        for save in saves:
-            save.result()
-        report(runs, claimed(_REPORT))
+        plotted.result()
+        page.write([each.result() for each in chapters], claimed(_REPORT))
     print(f"Saved in {work.parent}: open {_REPORT} there")
     if failure:
         raise failure

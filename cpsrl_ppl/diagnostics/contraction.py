@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-import scipy
+import scipy.special
 import xarray as xr
 
 from ..analysis.contraction import COVERAGE, UNVISITED
@@ -47,7 +47,7 @@ def coverage(run: Run) -> pd.DataFrame:
     shares = contraction(run)["coverage"].to_series().groupby(["quantity", "replication"], sort=False).mean()
     table = shares.groupby("quantity", sort=False).agg(coverage="mean", se="sem", replications="count")
     table = table[table["replications"] > 0]
-    least = scipy.stats.binom.ppf(_FALSE_ALARM, table["replications"], COVERAGE) - 1
+    least = np.ceil(scipy.special.bdtrik(_FALSE_ALARM, table["replications"], COVERAGE)) - 1  # a binomial quantile
     return table.assign(flagged=table["coverage"] <= least / table["replications"])
 
 

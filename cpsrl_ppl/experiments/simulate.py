@@ -4,27 +4,29 @@ import contextlib
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from ..inference.prior import compile_prior
-from ..logs import read_log
-from ..logs.table import Source
 from ..ppl.tracing import PriorFunction
-from ..results.run import Run
 from ..runners.cluster import distributed
 from ..runners.sweep import local
 from ..runners.sweep.journal import Journal, as_begun
 from ..runners.sweep.study import Study, Task, checkpoint_steps, total_steps
 from ..runtime.arrays import with_float64
 from ..runtime.checks import whole_number
+from ..runtime.imports import import_meanwhile
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..storage.files import reserved
 from ..team.protocols import TeamProtocol, checked_protocol
 from ..team.sharing import Sharing, rule_of
 from ..team.strategies import Strategy, strategy_of
+
+if TYPE_CHECKING:  # these import pandas, which can wait until the loop is compiling
+    from ..logs.table import Source
+    from ..results.run import Run
 
 
 @with_float64
@@ -36,7 +38,7 @@ def simulate(
     episodes: int | None = None,
     steps: int | None = None,
     env: MDP | None = None,
-    experience: Experience | Source | None = None,
+    experience: "Experience | Source | None" = None,
     strategy: str | Strategy | Sequence[str | Strategy] = "thompson",
     groups: Iterable[Hashable] | None = None,
     sharing: Sharing | Sequence[Sharing | None] | None = None,
@@ -47,7 +49,7 @@ def simulate(
     progress: bool | None = None,
     resume: str | os.PathLike[str] | None = None,
     cluster: str | None = None,
-) -> Run:
+) -> "Run":
     """Let teams learn an MDP, and record their regret.
 
     Args:
@@ -83,8 +85,11 @@ def simulate(
     replications, seed = whole_number("replications", replications), whole_number("seed", seed, 0)
     stops = checkpoint_steps(protocol, steps, checkpoints)
     if not isinstance(experience, Experience | None):
+        from ..logs import read_log
+
         experience = read_log(experience)
 
+    import_meanwhile("xarray")
     compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
     with reserved(folder) if folder else contextlib.nullcontext():
         folders = [folder / f"sharing-{i}" if folder and i else folder for i in range(len(rules))]
@@ -105,8 +110,10 @@ def _labelled(rules: list[Sharing]) -> dict[str, Sharing]:
     return labelled
 
 
-def _gathered(journals: dict[str, Journal], swept: list[str], env: MDP | None, by_rule: bool) -> Run:
+def _gathered(journals: dict[str, Journal], swept: list[str], env: MDP | None, by_rule: bool) -> "Run":
     """The run of the replications that every team finished. If any failed, an error is raised that holds it."""
+    from ..results.run import Run
+
     failed = [
         (f"replication {task.replication} of {task.strategy} with n = {task.agents}{f' under {label}' * by_rule}", why)
         for label, journal in journals.items()
@@ -125,7 +132,7 @@ def _gathered(journals: dict[str, Journal], swept: list[str], env: MDP | None, b
     return run
 
 
-def _handing_over(kind: type[Exception], failures: list[str], run: Run | None) -> Exception:
+def _handing_over(kind: type[Exception], failures: list[str], run: "Run | None") -> Exception:
     others = f". {len(failures) - 1:,} more failed too" if len(failures) > 1 else ""
     finished = f". This error's `run` holds the {run.data.sizes['replication']:,} finished replications" if run else ""
     error: Any = kind(failures[0] + others + finished)

@@ -112,9 +112,11 @@ def text(name: object, longest: int = 18) -> str:
 def svg(figure: Figure) -> str:
     """Text stays text, so a browser supplies any glyph that Matplotlib's font lacks."""
     from matplotlib import rc_context
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-    buffer = io.StringIO()
+    buffer, canvas = io.StringIO(), figure.canvas
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "cpsrl"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        FigureCanvasSVG(figure).print_svg(buffer, metadata={"Date": None, "Creator": None})  # `savefig` draws twice
+    figure.set_canvas(canvas)
     return buffer.getvalue()

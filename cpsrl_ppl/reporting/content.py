@@ -22,6 +22,7 @@ class Card(NamedTuple):
     reading: str
     figure: Figure | None = None
     table: Table | None = None
+    image: str | None = None  # the figure, once it is drawn
 
 
 class Chapter(NamedTuple):

@@ -10,7 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .cache import cached
+
 type Array = Any  # NumPy on the host, JAX under a trace
+
+_SMALL = 2**10  # entries of an array
 
 
 def on_cpu() -> bool:
@@ -18,20 +22,49 @@ def on_cpu() -> bool:
 
 
 def with_float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Run with 64-bit types and full-precision products, leaving the caller's settings alone."""
+    """Run with 64-bit types and full-precision products, and keep compiled code, leaving the caller's settings alone."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         # A CPU's default is already full precision, and asking for it there picks a kernel five times slower.
         precision = None if on_cpu() else "highest"
-        with jax.enable_x64(True), jax.default_matmul_precision(precision):
+        with jax.enable_x64(True), jax.default_matmul_precision(precision), cached():
             return function(*args, **kwargs)
 
     return wrapped
 
 
-# `jax.jit` with 512-bit vectors, for the loops in which agents draw. By default XLA uses at most 256.
-wide_jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+class wide_jit:
+    """`jax.jit` for calls from the host. On a CPU it uses 512-bit vectors, where XLA would use at most 256.
+
+    There LLVM's `level` 1 gives code as fast as its default of 3, and sooner. Level 0 compiles sooner still, and runs
+    ten times slower. The options are chosen at the first call, as asking for the device starts JAX.
+    """
+
+    def __init__(self, function: Callable[..., Any], level: int = 1, **options: Any) -> None:
+        tuned = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
+        self._by_device = jax.jit(function, **options), jax.jit(function, compiler_options=tuned, **options)
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._by_device[on_cpu()](*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_by_device":
+            raise AttributeError(name)
+        return getattr(self._by_device[on_cpu()], name)
+
+
+def sized_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`wide_jit` for what runs only now and then: with small arguments, it is not worth optimising."""
+    small, large = wide_jit(function, 0, **options), wide_jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        largest = max(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments))
+        return (small if largest <= _SMALL else large)(*arguments)
+
+    return call
 
 
 def static(**options: Any) -> Any:

@@ -1,6 +1,5 @@
 """The true MDP of a simulation: how it answers actions, and how much each action loses against the best."""
 
-import functools
 import math
 from dataclasses import replace
 from typing import Any, Self
@@ -13,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from ...planning import finite, stationary
 from ...planning.world import World
-from ...runtime.arrays import Array, is_traced, pytree, static
+from ...runtime.arrays import Array, is_traced, pytree, sized_jit, static
 from ...spec.domain import RewardDomain
 from ...spec.mdp import MDP
 from ...spec.rewards import sample_at
@@ -51,10 +50,9 @@ class SimulatedEnv:
     @classmethod
     def of(cls, mdp: MDP, protocol: TeamProtocol, steps: int, ends: np.ndarray) -> Self:
         """`ends` marks the terminal states that the agents know of."""
-        if mdp.space.group_count > 1:
-            return _solved_groups(mdp, protocol, steps, protocol.is_continuing and bool(ends.any()))
-        lists = None if is_traced(mdp) or protocol.is_continuing else _short_lists(mdp)
-        return _solved(mdp, lists, protocol, steps, protocol.is_continuing and bool(ends.any()))
+        is_dense = is_traced(mdp) or protocol.is_continuing or mdp.space.group_count > 1
+        lists, solve = None if is_dense else _short_lists(mdp), _solve if is_traced(mdp) else _compiled_solve
+        return solve(mdp, lists, protocol, steps, protocol.is_continuing and bool(ends.any()))
 
     def optimum(self, groups: Array) -> Array:
         return self.best[groups] if self.best.ndim else self.best
@@ -93,7 +91,15 @@ def _short_lists(mdp: MDP) -> Support | None:
     return Support(successors, np.ones(successors.shape, bool))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3))
+def _solve(mdp: MDP, lists: Support | None, protocol: TeamProtocol, steps: Array, restarts: bool) -> Any:
+    if mdp.space.group_count > 1:
+        return _solved_groups(mdp, protocol, steps, restarts)
+    return _solved(mdp, lists, protocol, steps, restarts)
+
+
+_compiled_solve = sized_jit(_solve, static_argnums=(2, 4))
+
+
 def _solved_groups(mdp: MDP, protocol: TeamProtocol, steps: Array, restarts: bool) -> Any:
     space, (S, A, K) = mdp.space.member, mdp.space.member_shape
     members = mdp.rows.reshape(-1, S, A, K), mdp.mean_rewards.reshape(-1, S, A)
@@ -103,7 +109,6 @@ def _solved_groups(mdp: MDP, protocol: TeamProtocol, steps: Array, restarts: boo
     return replace(each, mdp=mdp, starts=each.starts[0], solved=each.solved.all(), **stacked)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 4))
 def _solved(mdp: MDP, lists: Support | None, protocol: TeamProtocol, steps: Array, restarts: bool) -> Any:
     world = World.of(mdp, restarts=protocol.is_continuing)
     if lists:

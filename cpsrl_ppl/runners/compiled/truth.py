@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior, compile_traced
 from ...ppl.tracing import trace
-from ...runtime.arrays import Array, to_host, with_float64
+from ...runtime.arrays import Array, sized_jit, to_host, with_float64
 from ...runtime.checks import first_true_index
 from ...runtime.streams import Stream
 from ...sampling import sampler_for
@@ -50,7 +50,7 @@ def draw_from(prior: CompiledPrior, seed: int, replication: int, start: WarmStar
     return Drawn(to_host(_draw(model, seen, Stream.TRUE_MDP.key(seed, replication), position)), position)
 
 
-@jax.jit
+@sized_jit
 def _draw(model: Model, seen: Statistics, key: Array, position: Array) -> MDP:
     return model.given(seen).draw(key, position)[0]
 
@@ -121,7 +121,7 @@ def _check_rewards(prior: CompiledPrior, truth: MDP, edges: Steps) -> None:
     prior.domain.check(prior.space, s, a, paid, "env can pay")
 
 
-_pay = jax.jit(pay)
+_pay = sized_jit(pay)
 
 
 @with_float64

@@ -159,7 +159,7 @@ class Study:
     @with_float64
     def begin(self, task: Task) -> tuple[Simulation, Drawn | None]:
         drawn = self.drawn(task.replication)
-        env, (config, sweep) = self._solve(drawn.mdp) if drawn else self._fixed_env, self._teams[task.strategy]
+        env, (config, sweep) = self.solved(drawn), self._teams[task.strategy]
         model, key = self.prior.model_within(self.truth(drawn)), Stream.PLANS.key(self.seed, task.replication)
         config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), key=key))
         return Simulation.start(config, env, self.seed, task.replication, self.times, sweep), drawn
@@ -173,6 +173,9 @@ class Study:
         truth = drawn.mdp if drawn else self.env
         assert truth is not None
         return truth
+
+    def solved(self, drawn: Drawn | None) -> SimulatedEnv:
+        return self._solve(drawn.mdp) if drawn else self._fixed_env
 
     @with_float64
     def play(self, task: Task, paused: Paused | None, on_progress: Callable[[int], int]) -> Outcome | Paused:
