@@ -86,7 +86,8 @@ def execute(options: argparse.Namespace) -> None:
         (work / f"{file}.claimed").touch()
         return work.parent / file
 
-    runs, chapters, failure = [], [], None
+    runs: list[Run] = []
+    chapters, failure = [], None
 
     def chapter_of(run: Run, saved: Future[None]) -> Chapter:
         saved.result()  # which makes the run's measurements

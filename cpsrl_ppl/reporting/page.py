@@ -58,6 +58,5 @@ def write(chapters: list[Chapter], path: str | os.PathLike[str], is_decision: bo
 def _drawn(card: Card) -> Card:
     if card.figure is None:
         return card
-    return card._replace(
-        figure=None, image="data:image/svg+xml;base64," + base64.b64encode(svg(card.figure).encode()).decode()
-    )
+    encoded = base64.b64encode(svg(card.figure).encode()).decode()
+    return card._replace(figure=None, image=f"data:image/svg+xml;base64,{encoded}")

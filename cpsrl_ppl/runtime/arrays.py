@@ -22,7 +22,7 @@ def on_cpu() -> bool:
 
 
 def with_float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Run with 64-bit types and full-precision products, and keep compiled code, leaving the caller's settings alone."""
+    """Run with 64-bit types, full-precision products and our cache, leaving the caller's settings alone."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
