@@ -146,7 +146,7 @@ def test_a_bias_that_is_mostly_rounding_does_not_make_the_search_cycle():
 
 
 def test_giving_up_is_an_error(monkeypatch):
-    monkeypatch.setattr("cpsrl_ppl.planning.stationary._MOST_WORK", 1e5)
+    monkeypatch.setattr("cpsrl_ppl.planning.large._MOST_ROUNDS", 1)
     with pytest.raises(cp.ConvergenceError, match="did not converge"):
         cp.plan(cp.envs.river_swim(2501))
 

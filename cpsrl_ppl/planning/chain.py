@@ -13,7 +13,7 @@ from jax import lax
 
 from ..runtime.arrays import Array
 
-_NEVER = 1e-200  # a rate of escape below this is no escape, which keeps the visits finite
+NEVER = 1e-200  # a rate of escape below this is no escape, which keeps the visits finite
 
 
 def _eliminate(matrix: Array, leak: Array) -> tuple[Array, Array]:
@@ -24,8 +24,8 @@ def _eliminate(matrix: Array, leak: Array) -> tuple[Array, Array]:
         way_out = leak + jnp.where(remains & ~jnp.eye(S, dtype=bool), visits, 0).sum(-1)
         rate = jnp.where(remains, way_out / (leak + visits.sum(-1)), 0)
         k = rate.argmax()
-        through = jnp.where(rate[k] > _NEVER, visits[:, k] / way_out[k], 0)
-        remains &= (jnp.arange(S) != k) | (rate[k] <= _NEVER)
+        through = jnp.where(rate[k] > NEVER, visits[:, k] / way_out[k], 0)
+        remains &= (jnp.arange(S) != k) | (rate[k] <= NEVER)
         return visits + through[:, None] * visits[k], leak + through * leak[k], remains
 
     visits, _, remains = lax.fori_loop(0, S, remove_fastest, (matrix, leak, jnp.ones(S, bool)))

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from ..runtime.arrays import Array, with_float64
-from ..runtime.checks import ConvergenceError, first_true_index, whole_number
+from ..runtime.checks import first_true_index, whole_number
 from ..runtime.limits import require_memory
 from ..runtime.parallel import in_pieces
 from ..spec.mdp import MDP
@@ -21,10 +21,13 @@ from ..spec.mdp_spec import SUM_TOLERANCE, MDPSpec
 from . import finite, stationary
 from .world import World
 
+_COMPILED_STATES = 128  # above this, what value iteration leaves unsolved goes to `large.py`
+_SWEEPS, _SWEPT_CELLS = 256, 10**7  # that value iteration stops when it has passed both
+
 UNCONVERGED = (
-    f"the planner did not converge. Above {stationary.EXACT_STATES} states, an MDP with a declared support is "
-    "solved by value iteration alone, which needs it to mix in reasonable time and to have one gain for all "
-    "states: plan with a horizon or a smaller discount, or give the transitions densely"
+    f"the planner did not converge. Above {stationary.EXACT_STATES} states, a team solves an MDP with a declared "
+    "support by value iteration alone, which needs it to mix in reasonable time and to have one gain for all "
+    "states: play episodes, or give the transitions densely"
 )
 
 
@@ -66,10 +69,21 @@ def plan(
     rule, schedule = given, None
     if horizon and given is not None:
         rule, schedule = (given[0], None) if (given == given[0]).all() else (None, given)
-    settings = (successors, space.terminal, rule, schedule, None if discount is None else float(discount), horizon)
+    discount = None if discount is None else float(discount)
+    settings = (successors, space.terminal, rule, schedule, discount, horizon)
     found, values, bias, converged = in_pieces(lambda *piece: _solve_each(*piece, *settings), rows, rewards)
-    if not converged.all():
-        raise ConvergenceError(UNCONVERGED)
+    for i in np.flatnonzero(~converged):
+        from . import large  # SciPy's sparse solvers are slow to import
+
+        world = large.SparseWorld.of(rows[i], successors, rewards[i], space.terminal)
+        if rule is None:
+            found[i], worth = large.solve(world, discount, found[i])
+        else:
+            worth = world.value(rule, discount)
+        if discount is None:
+            values[i], bias[i] = worth.gain, worth.values - worth.values.max()
+        else:
+            values[i] = worth.values + worth.level
     if not np.isfinite(values).all():
         raise ValueError("the values overflow float64: scale the rewards down")
     values = values.reshape(*batch, -1)
@@ -99,7 +113,10 @@ def _solve_each(
         if horizon is not None:
             policy, values = finite.solve(world, horizon)
             return policy if rule is None else None, values, None, jnp.array(True)
-        best = stationary.solve(world, discount)
+        if len(terminal) <= _COMPILED_STATES:
+            best = stationary.solve(world, discount)
+        else:
+            best = stationary.value_iteration(world, discount, max(_SWEEPS, _SWEPT_CELLS // world.weights.size))
         if discount is not None:
             return best.policy, best.values, None, best.converged
         return best.policy, best.gain, best.values - best.values.max(), best.converged

@@ -18,8 +18,8 @@ from .world import World
 
 EXACT_STATES = 2048  # above this, successor lists never become an S x S matrix
 _MOST_WORK = 2e10  # edges swept before value iteration alone gives up
-_ROUNDING = 2.0**-47
-_SAME_GAIN = 2.0**-43  # gains closer than this, relative to the rewards behind them, count as equal
+ROUNDING = 2.0**-47
+SAME_GAIN = 2.0**-43  # gains closer than this, relative to the rewards behind them, count as equal
 _UNDAMPED_SWEEPS = 16
 _LOOK_AHEADS = 4
 
@@ -54,7 +54,7 @@ def value_iteration(world: World, discount: Array | None, sweeps: int) -> Soluti
         best = q.max(-1)
         change = best - h
         low, high = change.min(), change.max()
-        middle, converged = (low + high) / 2, high - low <= slack + _ROUNDING * (abs(best) + abs(h)).max()
+        middle, converged = (low + high) / 2, high - low <= slack + ROUNDING * (abs(best) + abs(h)).max()
         gain, values = (middle, h) if discount is None else (0.0, h + middle / (1 - discount))
         step = jnp.where(count < _UNDAMPED_SWEEPS, 1, 0.75)  # damping lets periodic chains settle
         found = Solution(q.argmax(-1), jnp.full_like(h, gain), values, converged)
@@ -87,7 +87,7 @@ def _policy_iteration(world: World, discount: Array | None, start: Solution) -> 
 
         # A leak too small to see in a backup can still drain a whole class. When the gain falls, undo the step,
         # switch one state at a time to find the action at fault, and ban that until the gain next rises.
-        margin = _SAME_GAIN * jnp.maximum(sizes.gain, search.sizes.gain)
+        margin = SAME_GAIN * jnp.maximum(sizes.gain, search.sizes.gain)
         fell = (gain < search.record - margin).any()
         stale = ~fell & (gain > search.record + margin).any()
         at_fault = fell & search.one_at_a_time & (trial.policy != search.best.policy)
@@ -135,8 +135,8 @@ def _advantage(world: World, discount: Array | None, current: Solution, sizes: S
 
     q = world.action_values((1.0 if discount is None else discount) * current.values)
     size = abs(world.rewards) + world.expected(sizes.values) + sizes.values[:, None]
-    in_value = over_policy(q) - _ROUNDING * size
+    in_value = over_policy(q) - ROUNDING * size
     if discount is not None:
         return in_value
-    in_gain, slack = over_policy(world.expected(current.gain)), _SAME_GAIN * sizes.gain
+    in_gain, slack = over_policy(world.expected(current.gain)), SAME_GAIN * sizes.gain
     return jnp.where((in_gain > 3 * slack).any(), in_gain - 3 * slack, jnp.where(in_gain < -slack, 0, in_value))
