@@ -4,12 +4,14 @@ Gamma(a) for a >= 1 is Marsaglia and Tsang's (2000) rejection method on whole ar
 entries. For a < 1 it is Gamma(a + 1) exp(-E / a) with E exponential. For a = 1 it is E alone, at a quarter of the cost.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..runtime.arrays import Array, on_cpu
@@ -64,7 +66,8 @@ def integers(key: Array, shape: tuple[int, ...], stop: int) -> Array:
 def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     if dtype != jnp.float32:
         return jax.random.normal(key, shape, dtype)
-    return _normal(_barrier(_bits(key, 0, math.prod(shape)))).reshape(shape)
+    size = math.prod(shape)
+    return _normal(_barrier(_bits(key, 0, size + -size % _LANES)))[:size].reshape(shape)  # in whole vectors
 
 
 class Partition(NamedTuple):
@@ -111,8 +114,24 @@ def _bits(key: Array, block: Array | int, size: int) -> Array:
     Philox takes one word of the key. The other masks its output, so that two keys never share a block.
     """
     first, second = jax.random.key_data(key)
-    philox = jax.random.wrap_key_data((first + jnp.asarray(block, jnp.uint32))[None], impl="philox2x32")
-    return jax.random.bits(philox, (size,), jnp.uint32) ^ second
+    word = first + jnp.asarray(block, jnp.uint32)
+    if on_cpu():
+        return _philox(word, size) ^ second
+    return jax.random.bits(jax.random.wrap_key_data(word[None], impl="philox2x32"), (size,), jnp.uint32) ^ second
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _philox(word: Array, size: int) -> Array:
+    """The very words of JAX's `philox2x32`, a third sooner: in 64-bit lanes, a round takes three instructions."""
+    low, half, word = np.uint64(2**32 - 1), np.uint64(32), word.astype(jnp.uint64)
+    left, right = word ^ lax.iota(jnp.uint64, size), np.uint64(0)  # after the first round
+    for i in range(1, 10):
+        if i == 6:  # a processor overlaps short chains of instructions better
+            left = _barrier((left & low) | (right << half))
+            right = left >> half
+        product = (left & low) * np.uint64(0xD256D193)
+        left, right = (product >> half) ^ right ^ (word + np.uint64(i * 0x9E3779B9)), product
+    return (left ^ right).astype(jnp.uint32)
 
 
 def _uniform(words: Array) -> Array:
@@ -127,7 +146,10 @@ def _normal(words: Array) -> Array:
 
 
 def _exponential(key: Array, block: Array | int, size: int) -> Array:
-    return -jnp.log1p(-_barrier(_uniform(_bits(key, block, size))))
+    """−log(1 − u), with the rounding of 1 − u put back. That is as accurate as `log1p`, and faster."""
+    u = _barrier(_uniform(_bits(key, block, size)))
+    rest = _barrier(1 - u)
+    return (rest - 1 + u) - jnp.log(rest)
 
 
 def _propose(key: Array, block: Array | int, d: Array) -> Array:

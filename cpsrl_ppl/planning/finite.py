@@ -15,6 +15,7 @@ _GO_ON, _SETTLED, _IN_DOUBT = range(3)
 _ROUNDING = 8 * 2.0**-52
 _WATCHED_CELLS = 2**7  # in a smaller world, testing whether to stop costs more than the stages that it saves
 _FLOAT32_CELLS = 2**13  # in a smaller world, float32 saves nothing
+_GATHERED_CELLS = 2**10  # in a larger world, gathering a rule's rows is worth doing only when the rule changes
 
 
 class _Stage(NamedTuple):
@@ -136,6 +137,18 @@ def evaluate(world: World, policy: Array) -> Array:
     def stage(values: Array, rule: Array) -> tuple[Array, None]:
         return world.under_policy(rule).action_values(values)[:, 0], None
 
+    def stages_with_one_rule(later: tuple[Array, Array]) -> tuple[Array, Array]:
+        chosen = world.under_policy(rule := policy[later[0]])
+        return lax.while_loop(
+            lambda now: (now[0] >= 0) & (policy[now[0]] == rule).all(),
+            lambda now: (now[0] - 1, chosen.action_values(now[1])[:, 0]),
+            later,
+        )
+
+    if policy.ndim == 2 and world.weights.size > _GATHERED_CELLS and on_cpu():
+        policy = jnp.asarray(policy)
+        last = world.under_policy(policy[-1]).rewards[:, 0]
+        return lax.while_loop(lambda now: now[0] >= 0, stages_with_one_rule, (len(policy) - 2, last))[1]
     return lax.scan(stage, jnp.zeros_like(world.rewards[:, 0]), policy, reverse=True)[0]
 
 
