@@ -1,18 +1,21 @@
-"""How work is laid out on cores, or in blocks on a GPU, changes no draw."""
+"""How work is laid out on cores, or in batches on a GPU, changes no draw."""
 
+import functools
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray as xr
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.runners.compiled import loop
-from cpsrl_ppl.runners.sweep.study import Task
+from cpsrl_ppl.runners.compiled import batch, loop
+from cpsrl_ppl.runners.sweep import batches
+from cpsrl_ppl.runners.sweep.tasks import Task
 from cpsrl_ppl.runtime.arrays import with_float64
-from cpsrl_ppl.runtime.limits import cores
 from cpsrl_ppl.team.batches import plan_in_batches
 
 S, AGENTS = 201, 23
@@ -58,32 +61,99 @@ def test_live_agents_get_the_same_plans_in_any_batches_on_any_cores(monkeypatch)
     np.testing.assert_array_equal(actions(3, 1), actions(1, 100))
 
 
-def test_a_gpus_program_uses_full_precision_and_has_the_right_regret_on_a_cpu(monkeypatch):
-    """Against the figures of `test_episodic_bayesian_regret`. This fails by chance once in 100,000."""
-    memory = 128 * cores() * 32 * 125  # room for 32 agents' rows in each run
+def pretend_gpu(monkeypatch, memory):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(memory_stats=lambda: {"bytes_limit": memory})])
-    advance, programs = loop.advance, []
 
-    def noting_the_program(config, *others):
-        if not programs:
-            programs.append(
-                (config.width, advance.trace(config, *others).lower(lowering_platforms=("cuda",)).as_text())
-            )
-        return advance(config, *others)
 
-    monkeypatch.setattr(loop, "advance", noting_the_program)
-    run = cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), episodes=30, agents=[4, 64], replications=60)
-    final = run.regret.isel(step=-1).values
+def calls_of(monkeypatch, module, hook=lambda _: None):
+    """The arguments of each call of its `advance`."""
+    advance, calls = module.advance, []
+
+    def noting(*arguments):
+        calls.append(arguments)
+        hook(len(calls))
+        return advance(*arguments)
+
+    monkeypatch.setattr(module, "advance", noting)
+    return calls
+
+
+def small_sweep(**options):
+    settings = {"episodes": 30, "agents": [4, 64], "replications": 60} | options
+    return cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), **settings)
+
+
+@pytest.mark.slow
+def test_a_gpus_batches_use_full_precision_and_have_the_right_regret_on_a_cpu(monkeypatch):
+    """Against the figures of `test_episodic_bayesian_regret`. This fails by chance once in 100,000."""
+    pretend_gpu(monkeypatch, 2**25)
+    advance, calls, singles = batch.advance, calls_of(monkeypatch, batch), calls_of(monkeypatch, loop)
+    final = small_sweep().regret.isel(step=-1).values
     errors = np.hypot([0.3, 0.07], final.std(1) / np.sqrt(60))
     np.testing.assert_array_less(abs(final.mean(1) - [47.5, 13.98]), 4.6 * errors)
 
-    (width, program), *_ = programs
+    config = calls[0][0]
+    assert (len(config.agents), config.width, singles) == (60, 32, [])
+    program = with_float64(lambda: advance.trace(*calls[0]).lower(lowering_platforms=("cuda",)).as_text())()
     products = re.findall("stablehlo.dot_general.*", program)
-    assert width == 32
     assert products
     assert all("HIGHEST" in product for product in products)
 
-    memory *= 2
-    wider = cp.simulate(cp.priors.dirichlet(5, 5), cp.Episodic(10), episodes=30, agents=64)
-    np.testing.assert_allclose(wider.regret[0], run.regret.sel(agents=64, replication=0), rtol=1e-12)
+
+def assert_same_runs(ours, theirs):
+    xr.testing.assert_allclose(ours.data, theirs.data, rtol=1e-9, atol=1e-9)
+    xr.testing.assert_allclose(ours.snapshots, theirs.snapshots, rtol=1e-9, atol=1e-9)
+
+
+def test_batches_of_mixed_sizes_give_the_runs_played_alone_even_if_interrupted(monkeypatch, tmp_path):
+    def interrupt(call):
+        if call == 3:
+            raise KeyboardInterrupt
+
+    settings = {"agents": [1, 5, 64], "replications": 9, "checkpoints": [15, 100, 200]}
+    pretend_gpu(monkeypatch, 2**25)
+    with monkeypatch.context() as patch:
+        patch.setattr(batches, "play_all", lambda *_: None)
+        alone = small_sweep(**settings)
+    calls, singles = calls_of(monkeypatch, batch, interrupt), calls_of(monkeypatch, loop)
+    with pytest.raises(KeyboardInterrupt):
+        small_sweep(**settings, resume=tmp_path)
+    assert_same_runs(small_sweep(**settings, resume=tmp_path), alone)
+    assert (set(calls[0][0].agents.tolist()), singles) == ({1, 5, 64}, [])
+    assert set(calls[3][4].clock.time.tolist()) == {100}
+
+
+@pytest.mark.slow
+def test_batches_give_the_runs_of_a_cpu_and_leave_out_a_strategy_that_replans_within_episodes(monkeypatch):
+    env, names = cp.envs.river_swim(), ["shared", "seed"]
+    settings = {"episodes": 6, "agents": [3, 20], "env": env, "strategy": names, "replications": 2}
+    play = functools.partial(cp.simulate, cp.priors.dirichlet(6, 2, 0.7), cp.Episodic(8), **settings)
+    alone = play()
+    pretend_gpu(monkeypatch, 2**25)
+    calls = calls_of(monkeypatch, batch)
+    assert_same_runs(play(), alone)
+    assert {config.strategy.name for config, *_ in calls} == {"shared"}
+
+
+@pytest.mark.slow
+def test_a_run_that_fails_in_a_batch_is_named_and_the_others_finish(monkeypatch):
+    @dataclass(frozen=True)
+    class Fragile(cp.Strategy):
+        name = "fragile"
+
+        def world(self, view, key):
+            world, is_first = view.sample(key), view.statistics.visits.sum() == 0
+            return replace(world, rewards=world.rewards * jnp.where(is_first & (world.rewards[0, 0] > 1), jnp.nan, 1))
+
+    def failure():
+        with pytest.raises(cp.ConvergenceError, match="in epoch 1") as caught:
+            small_sweep(strategy=Fragile(), agents=2, replications=12, episodes=3)
+        return caught.value
+
+    alone = failure()
+    pretend_gpu(monkeypatch, 2**25)
+    calls, together = calls_of(monkeypatch, batch), failure()
+    assert calls
+    assert together.failures == alone.failures
+    xr.testing.assert_allclose(together.run.data, alone.run.data)

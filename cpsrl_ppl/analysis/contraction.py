@@ -12,7 +12,8 @@ from jax import lax
 from ..inference.draws import sampled_sites
 from ..ppl.mixtures import CANDIDATE
 from ..runners.compiled.environment import SimulatedEnv
-from ..runners.sweep.study import Outcome, Snapshot, Study, Task
+from ..runners.sweep.study import Study
+from ..runners.sweep.tasks import Outcome, Snapshot, Task
 from ..runtime.arrays import Array, wide_jit
 from ..runtime.parallel import on_cores
 from ..runtime.streams import Stream, systematic_sample

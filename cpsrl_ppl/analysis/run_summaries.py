@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from ..runners.sweep.study import Outcome, Study, Task
+from ..runners.sweep.study import Study
+from ..runners.sweep.tasks import Outcome, Task
 from ..runtime.arrays import with_float64
 from ..runtime.streams import Stream
 from .contraction import contraction, particles_at

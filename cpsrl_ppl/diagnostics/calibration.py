@@ -24,7 +24,8 @@ from ..inference.prior import compile_prior
 from ..planning.world import World
 from ..ppl.tracing import PriorFunction
 from ..runners.compiled.truth import Drawn
-from ..runners.sweep.study import Study, Task, total_steps
+from ..runners.sweep.study import Study, total_steps
+from ..runners.sweep.tasks import Task
 from ..runtime.arrays import Array, to_host, with_float64
 from ..runtime.checks import whole_number
 from ..runtime.limits import cores

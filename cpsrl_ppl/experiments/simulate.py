@@ -13,7 +13,8 @@ from ..ppl.tracing import PriorFunction
 from ..runners.cluster import distributed
 from ..runners.sweep import local
 from ..runners.sweep.journal import Journal, as_begun
-from ..runners.sweep.study import Study, Task, checkpoint_steps, total_steps
+from ..runners.sweep.study import Study, checkpoint_steps, total_steps
+from ..runners.sweep.tasks import Task
 from ..runtime.arrays import with_float64
 from ..runtime.checks import whole_number
 from ..runtime.imports import import_meanwhile

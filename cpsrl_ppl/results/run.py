@@ -20,7 +20,8 @@ from ..inference.prior import compile_prior
 from ..ppl.tracing import PriorFunction
 from ..runners.compiled.loop import RegretTotals
 from ..runners.compiled.truth import prior_as_told
-from ..runners.sweep.study import Outcome, Study, Task
+from ..runners.sweep.study import Study
+from ..runners.sweep.tasks import Outcome, Task
 from ..runtime.version import versions
 from ..sampling.base import Health
 from ..spec.experience import Experience

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..runners.sweep.study import Outcome, Study, Task
+from ..runners.sweep.study import Study
+from ..runners.sweep.tasks import Outcome, Task
 from ..spec.experience import Experience
 from ..spec.mdp_spec import MDPSpec
 from ..spec.statistics import RawRewards

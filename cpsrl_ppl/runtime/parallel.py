@@ -42,6 +42,11 @@ def in_pieces(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     return joined(on_cores(piece, range(0, count, size)))
 
 
+def device_memory() -> int:
+    """A GPU's, in bytes. Some allocators report no limit."""
+    return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2**32)
+
+
 def block_width(cells: int, count: int) -> int:
     """How many of `count` MDPs of this many cells to handle at once, as a power of 2.
 
@@ -49,8 +54,7 @@ def block_width(cells: int, count: int) -> int:
     """
     budget, widest = 2**10, 8
     if not on_cpu():
-        memory = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2**32)  # some allocators report no limit
-        budget, widest = memory // (2 * CELL_BYTES * cores()), 2 * count - 1  # the runs of all cores share the GPU
+        budget, widest = device_memory() // (2 * CELL_BYTES * cores()), 2 * count - 1  # all cores' runs share the GPU
     return 1 << (min(max(budget // cells, 1), widest).bit_length() - 1)
 
 

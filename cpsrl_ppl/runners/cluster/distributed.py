@@ -11,7 +11,8 @@ from ...runtime.extras import require
 from ...runtime.version import versions
 from ..sweep import local
 from ..sweep.journal import Journal
-from ..sweep.study import Paused, Study, Task
+from ..sweep.study import Study
+from ..sweep.tasks import Paused, Task
 from .connection import connect, own_errors, packed
 
 _RETRIES = 10  # of a task whose worker is lost

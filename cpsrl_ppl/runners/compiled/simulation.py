@@ -88,6 +88,11 @@ class Simulation:
     def records(self) -> RegretTotals:
         return RegretTotals(*np.array(self.state.records)[: len(self.times)].T)
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether `advance` would have raised an error on reaching this state."""
+        return bool(self.state.plans.failed or self.state.refused[0] >= 0)
+
     def advance(self, until: int, cores: int = 1) -> None:
         """Play towards step `until`, for a fraction of a second or for one epoch if that takes longer.
 
@@ -102,8 +107,8 @@ class Simulation:
             positions = np.resize(self._refit(), positions.shape)
         ready = self._plan_on_threads(positions, cores) if self.plan_on_threads else None
         until = min(until, self.time + max(1, 2**22 // max(int(config.agents), 16)))
-        times = np.pad(self.times, (0, MOST_RECORDS - len(self.times)))
-        self.state = state = loop.advance(config, self.env, self._key, times, state, positions, ready, until, epochs)
+        times = self.padded_times
+        self.state = state = loop.advance(config, self.env, self.key, times, state, positions, ready, until, epochs)
         if self.env.domain and state.refused[0] >= 0:
             s, a, reward = np.asarray(state.refused)[:, None]
             self.env.domain.check(config.model.space, s.astype(int), a.astype(int), reward, "env paid")
@@ -117,8 +122,12 @@ class Simulation:
             self.health[-1] = step, health._replace(r_hat=r_hat_of_sites(model.latents, trace.positions))
 
     @functools.cached_property
-    def _key(self) -> Array:
+    def key(self) -> Array:
         return Stream.ENVIRONMENT.key(self.seed, self.replication)
+
+    @functools.cached_property
+    def padded_times(self) -> np.ndarray:
+        return np.pad(self.times, (0, MOST_RECORDS - len(self.times)))
 
     def _refit(self) -> np.ndarray:
         """A position for each agent."""

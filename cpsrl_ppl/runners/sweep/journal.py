@@ -24,7 +24,8 @@ from ..identity import (
     mdp_fingerprint,
 )
 from .packing import pack_history, pack_paused, pack_totals, unpack_history, unpack_paused, unpack_totals
-from .study import Failure, Outcome, Paused, Study, Task
+from .study import Study
+from .tasks import Failure, Outcome, Paused, Task
 
 _BATCH_SECONDS = 2.0  # tasks that finish within this time share a file, since one may take only a millisecond
 _HOPELESS = 16

@@ -6,10 +6,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
+from ...runtime.arrays import on_cpu
 from ...runtime.checks import ConvergenceError
 from ...runtime.limits import cores
+from . import batches
 from .journal import Journal
-from .study import Failure, Outcome, Paused, Study, Task
+from .study import Study
+from .tasks import Failure, Outcome, Paused, Task
 
 TIME_SLICE = 30.0  # the seconds that a task plays between saves
 
@@ -26,6 +29,8 @@ def play_slice(
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
     """`report` hears of each task's steps as they are played. Ctrl-C or a fault pauses every task."""
+    if not on_cpu():
+        batches.play_all(study, journal, report, TIME_SLICE)
     stop = threading.Event()
 
     def play(task: Task) -> None:

@@ -12,7 +12,7 @@ from ...storage.records import pack_memories, pack_statistics, unpack_memories, 
 from ...team.planning import Plans
 from ..compiled.loop import RegretTotals
 from ..compiled.simulation import Simulation
-from .study import Paused, Snapshot
+from .tasks import Paused, Snapshot
 
 # The order of the columns in a file.
 _TOTALS = ("regret", "realised_regret", "epochs", "diversity")

@@ -4,22 +4,20 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
 from ...inference.prior import CompiledPrior
-from ...runtime.arrays import to_host, with_float64
+from ...runtime.arrays import with_float64
 from ...runtime.checks import whole_number
 from ...runtime.limits import cores, require_memory
 from ...runtime.streams import Stream
-from ...sampling.base import Health
 from ...spec.domain import ANY_REWARD
 from ...spec.experience import Experience
 from ...spec.mdp import MDP
-from ...spec.statistics import Statistics
 from ...team.config import TeamConfig
 from ...team.membership import membership_of
 from ...team.planning import memory_shapes, with_signature
@@ -27,57 +25,15 @@ from ...team.protocols import Episodic, TeamProtocol
 from ...team.sharing.base import Instant, Sharing
 from ...team.strategies.base import Strategy
 from ..compiled.environment import SimulatedEnv
-from ..compiled.loop import RegretTotals, State
 from ..compiled.simulation import MOST_RECORDS, Simulation, Sweep
 from ..compiled.truth import Drawn, draw_from, to_prior_layout
 from ..compiled.warm_start import WarmStart
+from .tasks import Outcome, Paused, Playing, Snapshot, Task
 
 MOST_STEPS = 2**32 - 1  # a step's key is derived from 32 bits
 _CHECKPOINTS = 5
 _INSPECTED = 8
 _SNAPSHOT_BYTES = 2**28
-
-
-class Task(NamedTuple):
-    strategy: str
-    agents: int
-    replication: int
-
-
-class Snapshot(NamedTuple):
-    step: int
-    statistics: Statistics  # what all agents knew; on a network, every step
-    positions: np.ndarray | None  # the sampler's draws for the epoch that held this step; agent i had row i
-
-
-class Outcome(NamedTuple):
-    records: RegretTotals
-    health: list[tuple[int, Health]]
-    snapshots: list[Snapshot]
-    drawn: Drawn | None  # the true MDP, if it was drawn and there are snapshots
-    rounds: int  # in which news was exchanged
-    group_regrets: np.ndarray | None  # at the end, of all of each group's agents
-
-
-class Failure(NamedTuple):
-    """Why a task could not be finished."""
-
-    kind: type[Exception]
-    message: str
-
-
-class Paused(NamedTuple):
-    """A task that is under way, as host arrays."""
-
-    state: State
-    sampler_state: Any
-    positions: np.ndarray | None
-    health: list[tuple[int, Health]]
-    snapshots: list[Snapshot]
-
-    @property
-    def step(self) -> int:
-        return int(self.state.clock.time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,31 +139,33 @@ class Study:
 
         `on_progress` is told each stretch's steps, and answers on how many cores to play the next. 0 pauses the task.
         """
+        playing, granted = self.resume(task, paused), max(on_progress(0), 1)
+        for stop in playing.stops:
+            while (time := playing.simulation.time) < stop:
+                if not granted:
+                    return playing.paused()
+                playing.simulation.advance(stop, granted)
+                granted = on_progress(playing.simulation.time - time)
+            playing.take_snapshot()
+        return playing.outcome()
+
+    def resume(self, task: Task, paused: Paused | None) -> Playing:
+        """The task where it was paused, or else at its start."""
         simulation, drawn = self.begin(task)
-        inspected, snapshots, granted = task.replication < self.inspected, [], max(on_progress(0), 1)
+        snapshots: list[Snapshot] = []
         if paused:
             simulation.state, simulation.sampler_state, simulation.positions, health, taken = paused
             simulation.health, snapshots = list(health), list(taken)
-        for stop in sorted({*(self.checkpoints if inspected else ()), self.steps})[len(snapshots) :]:
-            while (time := simulation.time) < stop:
-                if not granted:
-                    state = to_host(simulation.state)
-                    return Paused(state, simulation.sampler_state, simulation.positions, simulation.health, snapshots)
-                simulation.advance(stop, granted)
-                granted = on_progress(simulation.time - time)
-            if inspected and stop in self.checkpoints:
-                state = simulation.state
-                known = state.statistics if state.channel and state.channel.is_private else state.known
-                snapshots.append(Snapshot(stop, jax.tree.map(np.array, known), simulation.positions))
-        if task.replication == 0:
-            simulation.measure_r_hat()
-        rounds, by_group = self.sharing.rounds(simulation.state.channel, self.steps), simulation.state.group_regrets
-        return Outcome(
-            simulation.records, simulation.health, snapshots, drawn if inspected else None, rounds, to_host(by_group)
-        )
+        drawn, checkpoints = (drawn, self.checkpoints) if task.replication < self.inspected else (None, [])
+        return Playing(task, simulation, drawn, self.sharing, self.steps, checkpoints, snapshots)
 
-    @with_float64
-    def _check_memory(self) -> None:
+    def config_of(self, strategy: str) -> TeamConfig:
+        """That of its largest team, before it is told anything of a true MDP."""
+        return self._teams[strategy][0]
+
+    @property
+    def run_bytes(self) -> float:
+        """About the memory that one run of the largest team takes."""
         model, max_agents = self.prior.model, max(self.agents)
         (S, A), cells = model.space.shape, model.space.support.mask.size
         memories = jax.tree.leaves([sweep.memory for _, sweep in self._teams.values()])
@@ -218,11 +176,14 @@ class Study:
         )
         per_agent += sum(x.size * x.dtype.itemsize for x in memories) / len(self.strategies)
         raw_rewards = 150.0 * self.most_steps / max_agents if model.keeps_raw_rewards else 0
-        one_run = max_agents * (2.5 * per_agent + raw_rewards) + 120.0 * cells + 16.0 * self.protocol.stages * S * A
+        return max_agents * (2.5 * per_agent + raw_rewards) + 120.0 * cells + 16.0 * self.protocol.stages * S * A
+
+    @with_float64
+    def _check_memory(self) -> None:
         require_memory(
-            one_run * min(self.runs, cores())
+            self.run_bytes * min(self.runs, cores())
             + self.runs * (100.0 * min(self.steps // self.protocol.stages, MOST_RECORDS) + 2000),
-            f"a run of {max_agents:,} agents and {self.replications:,} replications",
+            f"a run of {max(self.agents):,} agents and {self.replications:,} replications",
             "use fewer agents or replications, shorten the horizon, or declare a support",
         )
 
