@@ -61,7 +61,7 @@ def test_mixed_and_changing_rules_are_valued_exactly():
     ("rule", "message"),
     [
         ({"worn": "sell"}, "takes action 'sell'"),
-        ({"old": "run"}, "names the states old"),
+        ({"old": "run"}, "names the states 'old'"),
         ({"worn": {"run": 0.5}}, "sum to 0.5"),
         ({"worn": {"run": -1, "mend": 2}}, "the probability -1"),
         (pd.DataFrame({"state": "worn", "action": ["run", "mend"]}), "two different actions"),

@@ -4,6 +4,7 @@ import gzip
 import json
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -302,3 +303,19 @@ def test_fit_learns_from_a_log_by_name(read):
     # Each bound is over 5 standard errors: a false failure has probability under 1e-6.
     assert mdps.transitions[:, 1, 1].mean(0) == pytest.approx([0.4, 0.2, 0.4], abs=0.025)
     assert mdps.mean_rewards[:, 1, 1].mean() == pytest.approx(4.5 / 3, abs=0.07)
+
+
+def test_a_services_record_is_told_apart_from_a_log():
+    with pytest.raises(ValueError, match=r"SQLite database.*steps\(\)"):
+        cp.read_log(Path(__file__).parent / "fixtures" / "record-1.sqlite")
+
+
+def test_a_log_of_several_blocks_has_the_moments_and_counts_of_all_its_rows():
+    rng, N = np.random.default_rng(0), 300_000
+    log = pd.DataFrame({name: rng.integers(3, size=N) for name in ("state", "action", "next_state")})
+    log = log.assign(reward=rng.normal(1e6, size=N), state=pd.Categorical(np.append(log["state"][1:] % 2, 2)))
+    experience, pairs = cp.read_log(log), log.groupby(["state", "action"], observed=False)["reward"]
+    np.testing.assert_array_equal(experience.counts.sum(-1).ravel(), pairs.size())
+    np.testing.assert_allclose(experience.rewards.mean.ravel(), pairs.mean().fillna(0), rtol=1e-13)
+    squares = (pairs.var(ddof=0) * pairs.size()).fillna(0)
+    np.testing.assert_allclose(experience.rewards.sum_sq_dev.ravel(), squares, rtol=1e-8)

@@ -1,11 +1,12 @@
 """What an answer rests on, in sentences for every output."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..spec.labels import END
+from ..spec.labels import END, some_of
 from ..spec.log import Log
+from ..spec.mdp_spec import MDPSpec
 from .assessment import Assessment
 from .bayesian import Bayesian
 from .problem import Problem
@@ -34,7 +35,7 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
             if is_named
             else np.unique(rows.states[rows.next_states == len(space.states) - 1])
         )
-        ends = listed([space.states[state] for state in last])
+        ends = _named(space, last)
         yield f"The log marks no endings. Episodes are taken to end at {ends}, which it often entered and never left."
     yield from _of_units(problem, assessment.design_effect)
     share = assessment.use.sum(-1) * ~space.terminal
@@ -43,7 +44,7 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
         guess = "The prior decides" if isinstance(problem.model, Bayesian) else "The states that led there stand in for"
         yield (
             f"The policy spends {share[unseen].sum() / share.sum():.0%} of its steps where the log stops: in "
-            f"{listed([space.states[state] for state in np.flatnonzero(unseen)])}. {guess} what happens next."
+            f"{_named(space, np.flatnonzero(unseen))}. {guess} what happens next."
         )
     if log.episodes is not None and log.times is not None and not log.marks_endings and not log.terminal.any():
         yield from _of_dropouts(log)
@@ -52,9 +53,9 @@ def assumptions(problem: Problem, assessment: Assessment) -> Iterator[str]:
     yield from log.notes
 
 
-def listed(labels: Sequence[Hashable]) -> str:
-    more = f" and {len(labels) - _NAMED:,} more" if len(labels) > _NAMED else ""
-    return ", ".join(map(str, labels[:_NAMED])) + more
+def _named(space: MDPSpec, states: np.ndarray) -> str:
+    names = space.states
+    return some_of([names[state] for state in states], _NAMED, str)
 
 
 def _of_dropouts(log: Log) -> Iterator[str]:

@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ..planning.planner import check_criterion
 from ..runtime.checks import whole_number
 from ..runtime.limits import require_memory
+from ..spec.log import tally
 from .rows import Rows
 from .tabular import Criterion
 
@@ -33,12 +33,10 @@ def horizon_if_passing(rows: Rows, episodes: np.ndarray | None) -> int | None:
 
     If much of the log lies in such states, this gives a horizon instead: the longest history, if that is known.
     """
-    S = rows.shape[0]
-    moves = sparse.csr_array((np.ones(len(rows)), (rows.states, rows.next_states)), (S, S))
-    count, classes = connected_components(moves, connection="strong")
+    count, classes = connected_components(rows.moves(), connection="strong")
     source, target = classes[rows.states], classes[rows.next_states]
     leaves = source != target
-    exits = sparse.csr_array((np.ones(leaves.sum()), (source[leaves], target[leaves])), (count, count))
+    exits = tally(source[leaves], target[leaves], (count, count))
     passing = (exits.max(axis=1).toarray().ravel() >= _DEPARTURES)[source]
     if passing.mean() <= _PASSING_SHARE:
         return None

@@ -13,14 +13,15 @@ from scipy import sparse
 from scipy.special import log_ndtr, ndtri
 
 from ..priors.from_log import plausible_spread
+from ..spec.log import tally
 from .gains import look_alike, spread_of_gains
 from .improvement import Doubt
 from .noise import Noise, design_effect
 from .rows import Rows
+from .starts import ARRIVALS
 from .tabular import Criterion, Tabular, by_state, with_today
 
 _COMMON = 20  # rows of a pair
-_ARRIVALS = 5
 _MOST_PULL = 3  # standard errors: a gain that stands out by more than this is pulled less and less
 _GRID = np.linspace(0, 1, 257)
 
@@ -39,14 +40,12 @@ class Empirical:
     def mdp(self) -> Tabular:
         """A state that was never seen to move on does as the states that led to it; an untried action, as today's."""
         rows, whole, (S, A) = self.rows, self.rows.finished, self.rows.shape
-        seen = _normalised(sparse.csr_array((np.ones(len(whole)), (whole.pairs, whole.next_states)), (S * A, S)))
+        seen = _normalised(tally(whole.pairs, whole.next_states, (S * A, S)))
         means = rows.total(rows.rewards) / rows.visits.clip(1)
         moves, paid = _normalised(by_state(1.0 * rows.visits * (whole.visits > 0)) @ seen), (self.today * means).sum(-1)
         if (is_new := ~whole.visits.any(-1) & ~self.terminal).any():
             entering = whole.take(is_new[whole.next_states])
-            sources = _normalised(
-                sparse.csr_array((np.ones(len(entering)), (entering.next_states, entering.states)), (S, S))
-            )
+            sources = _normalised(tally(entering.next_states, entering.states, (S, S)))
             has_source = np.diff(sources.indptr) > 0
             staying = np.where(has_source, sources @ moves.diagonal(), is_new)
             moves = moves + sources @ (moves - sparse.diags_array(moves.diagonal())) + sparse.diags_array(staying)
@@ -84,7 +83,7 @@ class Empirical:
         """Of each gain. A state that is often entered only as the log stops may differ as much as any two states do."""
         rows = self.rows.finished
         acted, arrivals = rows.visits.any(-1), np.bincount(rows.next_states, minlength=len(later))
-        is_unknown = ~acted & ~self.terminal & (arrivals >= _ARRIVALS)
+        is_unknown = ~acted & ~self.terminal & (arrivals >= ARRIVALS)
         entering = rows.total(1.0 * is_unknown[rows.next_states]) / rows.visits.clip(1)
         return abs(entering - (rows.shares * entering).sum(-1, keepdims=True)) * later[acted].std()
 

@@ -38,15 +38,8 @@ class Problem:
     def of(
         cls, log: Log, prior: PriorFunction | None, horizon: int | None, discount: float | None, initial: Any, seed: int
     ) -> Self:
-        log = log.sorted() if prior else with_evident_endings(log.sorted())
-        pooled_log = log if log.group_names and prior is None else None
-        if pooled_log:
-            prior, log = pooled_from_log(log), replace(log, notes=(_POOLED, *log.notes))
-        compiled = None if prior is None else compile_prior(prior)
-        if log.group_names and compiled and not compiled.space.groups:
-            log = replace(log.without_groups(), notes=(_TOGETHER, *log.notes))
-        is_bandit = log.state_names[-1] == END and (log.steps.next_states == log.shape[0] - 1).all()
-        if is_bandit and compiled and not compiled.space.terminal.any():
+        log, compiled, pooled_log = _with_prior(log.sorted(), prior)
+        if compiled and not compiled.space.terminal.any() and _is_bandit(log):
             log, horizon, discount = _without_endings(log), 1, None
         stacked, experience = log.stacked(), log.experience()
         rows, space, starts = Rows.of(stacked), experience.space, starts_of(stacked)
@@ -60,14 +53,11 @@ class Problem:
             starts = _in_each_group(given, starts, space, "Play starts in the given initial states.")
         space = replace(space, initial=starts.distribution(space.shape[0]))
         criterion = criterion_for(horizon, discount, rows.finished, space.terminal)
-        if criterion == (None, None) and (pooled_log or not compiled):
-            episodes = log.of_all_rows("episodes")
-            criterion = Criterion(horizon_if_passing(rows.finished, episodes), None)
-        model = (
-            Bayesian.of(rows, space, criterion, compiled, seed)
-            if compiled
-            else Empirical(rows, log.terminal, criterion)
-        )
+        if criterion == (None, None) and prior is None:
+            criterion = Criterion(horizon_if_passing(rows.finished, log.of_all_rows("episodes")), None)
+        if not compiled:
+            return cls(stacked, experience, space, starts, Empirical(rows, log.terminal, criterion), seed)
+        model = Bayesian.of(rows, space, criterion, compiled, seed)
         return cls(stacked, experience, space, starts, model, seed, pooled_log)
 
     @property
@@ -82,6 +72,19 @@ class Problem:
     @property
     def criterion(self) -> Criterion:
         return self.model.criterion
+
+
+def _with_prior(log: Log, prior: PriorFunction | None) -> tuple[Log, CompiledPrior | None, Log | None]:
+    """The log as its model takes it; any prior; and the log that the default prior for groups came from."""
+    if prior:
+        compiled = compile_prior(prior)
+        if log.group_names and not compiled.space.groups:
+            log = replace(log.without_groups(), notes=(_TOGETHER, *log.notes))
+        return log, compiled, None
+    log = with_evident_endings(log)
+    if not log.group_names:
+        return log, None, None
+    return replace(log, notes=(_POOLED, *log.notes)), compile_prior(pooled_from_log(log)), log
 
 
 def _under_prior(
@@ -123,6 +126,10 @@ def _in_each_group(initial: np.ndarray, logged: Starts, space: MDPSpec, source: 
     """Starts from this distribution, with each group weighted by its share of the logged ones."""
     shares = np.bincount(logged.states // len(initial), logged.counts, space.group_count)
     return Starts.given(np.outer(shares / shares.sum(), initial).ravel(), source)
+
+
+def _is_bandit(log: Log) -> bool:
+    return log.state_names[-1] == END and bool((log.steps.next_states == log.shape[0] - 1).all())
 
 
 def _without_endings(log: Log) -> Log:

@@ -11,6 +11,7 @@ from ..ppl.tracing import PriorFunction
 from ..priors.from_log import from_log, pooled_from_log
 from ..results.posterior import Posterior
 from ..spec.experience import Experience
+from ..spec.labels import some_of
 from ..spec.mdp_spec import MDPSpec
 from .assessment import Assessment, action_probabilities
 from .assumptions import assumptions
@@ -124,7 +125,7 @@ class Evaluation:
             **self._more_columns(action),
             "visits": visits[states, action],
             "advice": advice,
-            "today": [self.in_words(shares) for shares in self.problem.rows.shares],
+            "today": self._today_in_words,
         }
         return pd.DataFrame(columns, self._states)[~self.space.terminal]
 
@@ -161,8 +162,7 @@ class Evaluation:
         used = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         if len(used) == 1:
             return str(self._actions[used[0]])
-        parts = [f"{self._actions[a]} ({percent(shares[a])})" for a in used[:_SHOWN_SHARES]]
-        return ", ".join(parts) + (f" and {len(used) - _SHOWN_SHARES:,} more" if len(used) > _SHOWN_SHARES else "")
+        return some_of(used.tolist(), _SHOWN_SHARES, lambda a: f"{self._actions[a]} ({percent(shares[a])})")
 
     def __repr__(self) -> str:
         value, uplift = ("{:.4g} ({:.4g} to {:.4g})".format(x.value, *x.interval) for x in self.assessment[:3:2])
@@ -183,6 +183,12 @@ class Evaluation:
     @property
     def _acted(self) -> np.ndarray:
         return self.problem.rows.visits.any(-1)
+
+    @cached_property
+    def _today_in_words(self) -> list[str]:
+        mixes, which = np.unique(self.problem.rows.shares, axis=0, return_inverse=True)
+        words = list(map(self.in_words, mixes))
+        return [words[mix] for mix in which.ravel()]
 
     @cached_property
     def _states(self) -> pd.Index:

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from ..spec.endings import UNNAMED
-from ..spec.log import Log, canonical_order
+from ..spec.log import Log, canonical_order, tally
 from ..spec.steps import Steps
 
 _FEWEST_UNITS = 10  # with fewer, folds are made of single rows
@@ -62,6 +63,10 @@ class Rows:
     def shares(self) -> np.ndarray:
         """Today's policy `[S, A]`: how often each action was taken in each state. Zeros where none ever was."""
         return self.visits / self.visits.sum(-1, keepdims=True).clip(1)
+
+    def moves(self) -> sparse.csr_array:
+        """`[S, S]`: how often each state led to each."""
+        return tally(self.finished.states, self.finished.next_states, (self.shape[0],) * 2)
 
     def total(self, values: np.ndarray | None = None) -> np.ndarray:
         """For each pair `[S, A]`, the sum of its rows' values, or their number."""

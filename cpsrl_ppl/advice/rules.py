@@ -12,9 +12,8 @@ import pandas as pd
 from ..logs.columns import plain
 from ..logs.table import Names
 from ..planning.planner import checked_policy
-from ..spec.labels import Lookup
+from ..spec.labels import Lookup, some_of
 from ..spec.mdp_spec import SUM_TOLERANCE, MDPSpec
-from .assumptions import listed
 from .problem import Problem
 from .results import AS_TODAY, NO_DATA, Evaluation
 from .tabular import Policy
@@ -50,8 +49,8 @@ def as_policy(rule: Any, problem: Problem) -> Policy:
             policy[step - 1 :, state] = shares
     if unknown:
         if not seen:
-            raise ValueError(f"the rule names the states {listed(unknown)}, but the log has {listed(space.states)}")
-        warnings.warn(f"the log never reached these states of the rule: {listed(unknown)}", stacklevel=3)
+            raise ValueError(f"the rule names the states {some_of(unknown)}, but the log has {some_of(space.states)}")
+        warnings.warn(f"the log never reached these states of the rule: {some_of(unknown)}", stacklevel=3)
     policy[:, (policy[..., :A] == problem.model.today).all((0, 2))] = np.arange(A + 1) == A
     return policy
 
@@ -140,7 +139,7 @@ def _shares(state: Hashable, actions: Any, find: Lookup, problem: Problem) -> np
         if (index := A if is_blank else find(action)) is not None:
             shares[index] += float(share)
         elif share:
-            known = listed(problem.space.actions)
+            known = some_of(problem.space.actions)
             raise ValueError(f"in state {state!r}, the rule takes action {action!r}, but the actions are {known}")
     result = np.bincount(list(shares or [A]), list(shares.values()) or [1.0], A + 1)
     if abs(result.sum() - 1) > SUM_TOLERANCE:

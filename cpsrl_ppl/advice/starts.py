@@ -8,11 +8,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from ..spec.labels import END
-from ..spec.log import Log
+from ..spec.log import Log, tally
 from ..spec.steps import Steps
 from .rows import Rows
 
-_ARRIVALS = 5  # entries without an exit that it takes to call a state terminal
+ARRIVALS = 5  # entries without an exit that it takes to call a state terminal, or to doubt what follows it
 
 
 class Starts(NamedTuple):
@@ -66,7 +66,7 @@ def _of_unordered_units(rows: Rows, units: np.ndarray, terminal: np.ndarray) -> 
     One that came full circle began in one of its states, which are weighted by how often others began there.
     """
     S, shape = len(terminal), (units.max() + 1, len(terminal))
-    left, entered = (sparse.csr_array((np.ones(len(rows)), (units, x)), shape) for x in (rows.states, rows.next_states))
+    left, entered = (tally(units, x, shape) for x in (rows.states, rows.next_states))
     began = (left - entered).maximum(0)
     weights = (left > 0) * (began.sum(0) + 1 / S) * (began.sum(1) == 0)[:, None]
     starts = sparse.coo_array(began + weights / weights.sum(1).clip(1 / S)[:, None])
@@ -89,7 +89,7 @@ def with_evident_endings(log: Log) -> Log:
         had_time &= log.times is None or log.times < log.times.max()
     else:  # near the cut-off, the log also stops after a good part of the arrivals in the state before
         had_time = (-_surplus(rows) < rows.visits.sum(-1) / 2)[log.steps.states]
-    terminal, last = is_dead_end & (np.bincount(after, had_time, log.shape[0]) >= _ARRIVALS), log.unfinished
+    terminal, last = is_dead_end & (np.bincount(after, had_time, log.shape[0]) >= ARRIVALS), log.unfinished
     if not last or not last.rewards[final := terminal[last.states]].any():
         return replace(log, terminal=terminal)
     # A panel's rows in those states pay something, so play ends only after them.
@@ -113,6 +113,4 @@ def _surplus(rows: Rows) -> np.ndarray:
 
 def _reachable(rows: Rows, sources: np.ndarray) -> np.ndarray:
     """The states to which logged moves lead from any of the sources."""
-    whole, S = rows.finished, rows.shape[0]
-    moves = sparse.csr_array((np.ones(len(whole)), (whole.states, whole.next_states)), (S, S))
-    return np.isfinite(dijkstra(moves, indices=sources, unweighted=True, min_only=True))
+    return np.isfinite(dijkstra(rows.moves(), indices=sources, unweighted=True, min_only=True))

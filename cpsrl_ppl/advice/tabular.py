@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import gmres, splu
 
+from ..planning.linear import LeakyChain, without_loops
 from ..runtime.checks import ConvergenceError
 
 type Policy = np.ndarray  # choices [T, S] or probabilities [T, S, A + 1], for T stages; T is 1 if they are all alike
@@ -96,7 +96,7 @@ class Tabular:
         """The weight `[H or 1, S]` that the criterion puts on each state, at each stage."""
         if not (H := self.criterion.horizon):
             rows, _ = self._chain(policy, 0)
-            return self.criterion.scale * _resolvent(rows.T, initial, self.criterion.gamma)[None].clip(0)
+            return self.criterion.scale * _resolvent(rows, initial, self.criterion.gamma, True)[None].clip(0)
         occupancy = np.tile(initial, (H, 1))
         for stage, (rows, _) in self._chains(policy, range(H - 1)):
             occupancy[stage + 1] = occupancy[stage] @ rows
@@ -164,10 +164,12 @@ def with_today(rows: sparse.csr_array, today: sparse.csr_array, known: np.ndarra
     return sparse.vstack([rows, today], format="csr")[index.ravel()]
 
 
-def _resolvent(rows: Any, vector: np.ndarray, gamma: float) -> np.ndarray:
-    """Solve x = vector + γ rows x. Iteration suits chains that mix quickly, and factorising suits the others."""
+def _resolvent(rows: Any, vector: np.ndarray, gamma: float, transposed: bool = False) -> np.ndarray:
+    """Solve x = vector + γ rows x, or the same with the transpose."""
     if isinstance(rows, np.ndarray):
-        return np.linalg.solve(np.eye(len(vector)) - gamma * rows, vector)
-    system = sparse.eye_array(len(vector)) - gamma * rows
-    solution, failed = gmres(system, vector, rtol=1e-15 / (1 - gamma), restart=100, maxiter=2)
-    return splu(system.tocsc()).solve(vector) if failed else solution
+        return np.linalg.solve(np.eye(len(vector)) - gamma * (rows.T if transposed else rows), vector)
+    moves, leak = gamma * without_loops(rows), 1 - gamma * rows.sum(1).clip(max=1)
+    try:
+        return LeakyChain(moves, leak).solve(vector, transposed)
+    except ConvergenceError:
+        return LeakyChain(moves, leak, factorise=True).solve(vector, transposed)

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..runtime.checks import first_true_index
+from ..runtime.parallel import on_cores
 from ..spec.labels import WHOLE, spelling
 from .table import Table
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(("false", "f", "no", "n", "0", ""), 0)
 _ROUNDED = re.compile(r"-?\d(?:[.,]\d+)?[eE]\+1[5-9]|-?\d{16}\.0")
+_SAMPLE = 2**18  # rows, which most often hold every label
 OR_EXACT = "pass exact_labels=True or --exact-labels"
 
 
@@ -29,9 +31,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, values = column.array.codes, column.array.categories
         occurs = np.zeros(len(values) + 1, bool)
-        occurs[codes] = True
-        codes = np.append(occurs[:-1].cumsum() - 1, -1).astype(codes.dtype)[codes]
-        values = values[occurs[:-1]]
+        for rows in (slice(_SAMPLE), slice(_SAMPLE, None)):
+            if not occurs[:-1].all():
+                occurs[codes[rows]] = True
+        if not occurs[:-1].all():
+            codes = np.append(occurs[:-1].cumsum() - 1, -1).astype(codes.dtype)[codes]
+            values = values[occurs[:-1]]
     else:
         try:
             codes, values = pd.factorize(column)
@@ -90,7 +95,7 @@ def labels(table: Table, columns: Sequence[pd.Series], exact: bool, natural: boo
         if table.typed:
             _refuse_lookalikes(table, columns, cells)
     index = {str(name): i for i, name in enumerate(names)} | {"": -1}
-    return Coded(tuple(names), [each.map([index[text] for text in each.texts], np.int32) for each in cells])
+    return Coded(tuple(names), on_cores(lambda each: each.map([index[text] for text in each.texts], np.int32), cells))
 
 
 def _natural_order(text: str) -> tuple[float, list[Any], str]:

@@ -20,6 +20,7 @@ from .table import Source, Table
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 50
+_SQLITE = b"SQLite format 3\0"  # how such a file begins
 
 
 def read_table(source: Source, request: Request, binned: Collection[Hashable], decimal: str | None) -> Table:
@@ -35,6 +36,12 @@ def read_table(source: Source, request: Request, binned: Collection[Hashable], d
         return _of_arrow(require("pyarrow.parquet", extra="parquet").read_table(path), request, str(path))
     if kind == ".xlsx":
         return _of_workbook(path, request)
+    with path.open("rb") as file:
+        if file.read(len(_SQLITE)) == _SQLITE:
+            raise ValueError(
+                f"{path} is an SQLite database, and not a log file. If it is the record of a service, give its team's "
+                "steps() as the log. If no team is serving from it, open one with cp.Coordinator(..., log=PATH)"
+            )
     try:
         return _of_json(path, request) if kind in (".jsonl", ".ndjson") else _of_text(path, request, binned, decimal)
     except (UnicodeDecodeError, csv.Error, EOFError) as error:

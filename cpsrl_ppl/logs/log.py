@@ -118,6 +118,8 @@ def _read(
 
 def _without_empty_rows(table: Table, content: Content) -> tuple[Table, Content]:
     states, actions, rewards, next_states = content.steps[:4]
+    if len(actions) and actions.min() >= 0:
+        return table, content
     empty = (actions < 0) & np.isnan(rewards) & (next_states < 0) & ((states < 0) | ("state" not in table))
     if empty.all():
         raise ValueError("the log has column names but no steps")
@@ -130,8 +132,8 @@ def _without_empty_rows(table: Table, content: Content) -> tuple[Table, Content]
 
 def _refuse_blanks(table: Table, steps: Steps, last: np.ndarray | np.bool_) -> None:
     """The `last` row of a history needs only its state."""
-    blanks = {"state": steps.states < 0, "action": (steps.actions < 0) & ~last}
-    blanks["reward"] = np.isnan(steps.rewards) & ~last
+    blanks = {"state": steps.states < 0, "action": steps.actions < 0, "reward": np.isnan(steps.rewards)}
+    blanks["action"][last] = blanks["reward"][last] = False
     if "next_state" in table:
         blanks["next_state"] = (steps.next_states < 0) & ~np.asarray(steps.terminated)
     if faults := [(bad[0], role) for role, blank in blanks.items() if (bad := first_true_index(blank))]:

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from ..ppl.tracing import PriorFunction
-from ..spec.log import Log
+from ..spec.log import Log, tally
 from ..spec.mdp import MDP
 from ..spec.statistics import Moments
 from ..spec.support import Support
@@ -26,8 +26,7 @@ _MOST_SHARED_CELLS = 2000  # for groups, since NUTS samples each
 
 def from_log(log: Log, initial: np.ndarray, is_open: bool = False) -> PriorFunction:
     """An open prior allows every action and move. Otherwise it has the tried actions and the expected moves."""
-    (S, A), tried = log.shape, np.bincount(log.pairs, minlength=np.prod(log.shape)).reshape(log.shape) > 0
-    allowed = tried | ~tried.any(-1, keepdims=True) | is_open
+    (S, A), allowed = log.shape, _allowed(log, is_open)
     pooled, expected = _moves(log)
     moves = edges = sparse.coo_array(expected * allowed.reshape(-1, 1))
     moves.eliminate_zeros()
@@ -46,8 +45,7 @@ def from_log(log: Log, initial: np.ndarray, is_open: bool = False) -> PriorFunct
 def pooled_from_log(log: Log, initial: np.ndarray | None = None, is_open: bool = False) -> PriorFunction:
     """`cp.priors.pooled` on the log's scales. Unless it is open, it has the tried actions and the expected moves."""
     assert log.group_names is not None
-    (S, A), tried = log.shape, np.bincount(log.pairs, minlength=np.prod(log.shape)).reshape(log.shape) > 0
-    allowed = tried | ~tried.any(-1, keepdims=True) | is_open
+    (S, A), allowed = log.shape, _allowed(log, is_open)
     pairs, targets = (_moves(log)[1] * allowed.reshape(-1, 1)).nonzero()
     support = Support.full(S, A) if is_open else Support.from_edges(S, A, (*np.divmod(pairs, A), targets))
     if support.mask.size > _MOST_SHARED_CELLS:
@@ -82,11 +80,16 @@ def plausible_spread(rewards: np.ndarray) -> float:
     return max(min(rewards.std(), mean - rewards.min(), rewards.max() - mean), 0.0)
 
 
+def _allowed(log: Log, is_open: bool) -> np.ndarray:
+    tried = np.bincount(log.pairs, minlength=np.prod(log.shape)).reshape(log.shape) > 0
+    return tried | ~tried.any(-1, keepdims=True) | is_open
+
+
 def _moves(log: Log) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Counts of each state's next states `[S, S]`; and `[S * A, S]`, those that each action is expected to reach."""
-    (S, A), steps, ones = log.shape, log.steps, np.ones(len(log))
-    pooled = sparse.csr_array((ones, (steps.states, steps.next_states)), (S, S))
-    by_action = sparse.csr_array((ones, (steps.states, steps.actions * np.int64(S) + steps.next_states)), (S, A * S))
+    (S, A), steps = log.shape, log.steps
+    pooled = tally(steps.states, steps.next_states, (S, S))
+    by_action = tally(steps.states, steps.actions * np.int64(S) + steps.next_states, (S, A * S))
     nearby = (pooled.T + sparse.eye_array(S)).tocsr()
     reached = sparse.csr_array((nearby @ by_action).reshape(S * A, S) > 0)
     never_left = sparse.diags_array(1.0 * (pooled.sum(-1) == 0))

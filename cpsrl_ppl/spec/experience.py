@@ -143,7 +143,7 @@ class Experience(Statistics):
             index[used] = places("group", [labels[i] for i in used], names, space.groups)
         return index
 
-    def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> Self:
+    def within(self, space: MDPSpec, domain: RewardDomain = ANY_REWARD, restarts: bool = False) -> "Experience":
         """The same experience in the layout of a prior's space and reward domain, which must allow all of it.
 
         States and actions that have names are matched by name, and others by position. So are groups.
@@ -176,7 +176,7 @@ class Experience(Statistics):
                 after[rows] = moved.next_states
             pairs = new_index.ravel()[pairs]
             raw = RawRewards.of(*jax.tree.map(lambda column: column[pairs >= 0], (pairs, values, after)))
-        result = type(self)(counts, counts.sum(-1), rewards, log_rewards, raw, space, extremes)
+        result = Experience(counts, counts.sum(-1), rewards, log_rewards, raw, space, extremes)
         result._check_rewards(domain)
         return result
 

@@ -8,7 +8,7 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -135,8 +135,8 @@ def _weights(values: Any) -> np.ndarray:
     raise ValueError(f"the weights in initial must be finite numbers, none negative and not all 0: {values!r:.200}")
 
 
-def some_of(names: Sequence[Hashable]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+def some_of(names: Sequence[Hashable], most: int = 8, text: Callable[[Any], str] = repr) -> str:
+    return ", ".join(map(text, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def places(

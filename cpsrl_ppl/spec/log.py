@@ -1,23 +1,26 @@
 """Steps that come with labels and no MDP, as those of a file do."""
 
 import itertools
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ..runtime.limits import require_memory
 from ..runtime.parallel import at_once
+from .edges import EdgeExperience, EdgeSupport
 from .endings import mark_terminal
 from .experience import Experience
 from .labels import END, Lookup
 from .mdp_spec import make_spec
 from .statistics import Moments, RawRewards
 from .steps import Steps
-from .support import Support
 
+_BLOCK = 2**17  # rows whose moments are summed while they are in cache
 _SPARE_STATES, _SPARE_ACTIONS = 2048, 64  # whole-number labels below these are always their own indices
 
 
@@ -163,34 +166,48 @@ class Log(Context):
     def experience(self, initial: np.ndarray | None = None) -> Experience:
         """With just the transitions that it holds as its support. A prior's own rules apply when it meets one."""
         whole = self.stacked()
-        pairs, rewards, shape = whole.pairs, self.steps.rewards, whole.shape
-        (support, counts), moments, log_moments = at_once(
-            lambda: self._counts(pairs if whole is self else self.pairs),
-            lambda: Moments.of(pairs, rewards, shape),
-            lambda: Moments.of_logs(pairs, rewards, shape),
+        steps, shape = whole.steps, whole.shape
+        require_memory(
+            64.0 * math.prod(shape), "a log of {:,} states and {:,} actions".format(*shape), "use coarser labels"
         )
-        space = make_spec(support, initial, None, self.terminal, self.state_names, self.action_names)
-        if self.group_names:
-            G, K = len(self.group_names), support.shape[-1]
-            require_memory(30.0 * G * counts.size, f"a log of {G:,} groups", "use fewer groups, or coarser labels")
-            space = replace(space, group_names=self.group_names).stacked(G)
-            cells = pairs * K + support.slots(self.steps.states, self.steps.actions, self.steps.next_states)
-            counts = np.bincount(cells, minlength=G * counts.size).reshape(space.support.shape)
-        raw = RawRewards.of(pairs, rewards, whole.steps.next_states)
-        return Experience(counts, counts.sum(-1), moments, log_moments, raw, space)
+        pairs, size = np.empty(len(self), np.int32), max(_BLOCK, 4 * math.prod(shape))
 
-    def _counts(self, pairs: np.ndarray) -> tuple[Support, np.ndarray]:
+        def moments_from(start: int) -> tuple[Moments, Moments]:
+            block = steps.take(rows := slice(start, start + size))
+            pairs[rows] = own = block.pairs(shape[1])
+            return Moments.of(own, block.rewards, shape), Moments.of_logs(own, block.rewards, shape)
+
+        starts = range(0, max(len(self), 1), size)
+        (support, counts), *parts = at_once(self._edges, *(partial(moments_from, start) for start in starts))
+        moments, log_moments = (reduce(Moments.merge, each) for each in zip(*parts, strict=True))
+        space = make_spec(support, initial, None, self.terminal, self.state_names, self.action_names)
+        raw = RawRewards.of(pairs, steps.rewards, steps.next_states)
+        others = {"visits": moments.count.copy(), "rewards": moments, "log_rewards": log_moments, "raw_rewards": raw}
+        if not self.group_names:
+            return EdgeExperience.of_edges(counts, space=space, **others)
+        G, size = len(self.group_names), math.prod(support.shape)
+        require_memory(30.0 * G * size, f"a log of {G:,} groups", "use fewer groups, or coarser labels")
+        space = replace(space, group_names=self.group_names).stacked(G)
+        cells = whole.pairs * support.shape[-1] + support.slots(
+            self.steps.states, self.steps.actions, self.steps.next_states
+        )
+        return Experience(np.bincount(cells, minlength=G * size).reshape(space.support.shape), space=space, **others)
+
+    def _edges(self) -> tuple[EdgeSupport, np.ndarray]:
+        """The transitions that occur, and how often each does."""
         S, A = self.shape
-        edges = pairs.astype(np.min_scalar_type(-S * A * S - 1))  # narrow keys sort faster
-        edges *= S
-        edges += self.steps.next_states
-        edges, counts = np.unique(edges, return_counts=True)
-        widest = np.unique(edges // S, return_counts=True)[1].max(initial=1)
-        require_memory(13.0 * S * A * widest, f"a log of {S:,} states and {A:,} actions", "use coarser labels")
-        support = Support.from_edges(S, A, np.unravel_index(edges, (S, A, S)))
-        transition_counts = np.zeros(support.shape, np.int64)
-        transition_counts[support.mask] = counts
-        return support, transition_counts
+        edges = self.steps.states.astype(np.min_scalar_type(-S * A * S - 1))  # narrow keys sort faster
+        for size, column in ((A, self.steps.actions), (S, self.steps.next_states)):
+            edges *= size
+            edges += column
+        edges.sort()
+        ends = np.flatnonzero(np.append(edges[1:] != edges[:-1], True)[: len(edges)])
+        return EdgeSupport.of_edges(S, A, edges[ends]), np.diff(ends, prepend=-1)
+
+
+def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """How often each pair of indices occurs, as of states and their next states."""
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
 def canonical_order(*columns: np.ndarray) -> np.ndarray:

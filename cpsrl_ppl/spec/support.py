@@ -79,13 +79,11 @@ class Support:
     def from_edges(cls, states: int, actions: int, edges: Any) -> Self:
         """From three equally long arrays: states, actions and next states. Repeats count once."""
         cells = np.sort(np.ravel_multi_index(tuple(edges), (states, actions, states)))
-        row, target = np.divmod(cells[np.diff(cells, prepend=-1) > 0], states)
-        slot = np.arange(len(row)) - np.searchsorted(row, row)
-        width = int(slot.max(initial=0)) + 1
+        cells = cells[np.diff(cells, prepend=-1) > 0]
+        row, slot, width = lay_out(cells, states)
         successors = np.tile(np.arange(width, dtype=np.int32), (states * actions, 1))
         mask = np.zeros(successors.shape, bool)
-        slot = target if width == states else slot
-        successors[row, slot], mask[row, slot] = target, True
+        successors[row, slot], mask[row, slot] = cells % states, True
         return cls(successors.reshape(states, actions, width), mask.reshape(states, actions, width))
 
     @property
@@ -149,6 +147,14 @@ class Support:
         """The edges as ascending flat indices into `[S, A, S]`, and their slots, each with an entry past the end."""
         (S, A, K), used = self.shape, np.flatnonzero(self.mask)
         return np.append(used // K * S + self.successors.ravel()[used], S * A * S), np.append(used % K, -1)
+
+
+def lay_out(edges: np.ndarray, states: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """For distinct, ascending flat indices into `[S, A, S]`: the row and slot of each, and the slots in a row."""
+    row, target = np.divmod(edges, np.int64(states))
+    slot = np.arange(len(row)) - np.searchsorted(row, row)
+    width = int(slot.max(initial=0)) + 1
+    return row, target if width == states else slot, width
 
 
 def require_room_for_rows(shape: tuple[int, ...]) -> None:
