@@ -14,7 +14,7 @@ from ..ppl.mixtures import CANDIDATE
 from ..runners.compiled.environment import SimulatedEnv
 from ..runners.sweep.study import Study
 from ..runners.sweep.tasks import Outcome, Snapshot, Task
-from ..runtime.arrays import Array, wide_jit
+from ..runtime.arrays import Array, to_host, wide_jit
 from ..runtime.parallel import on_cores
 from ..runtime.streams import Stream, systematic_sample
 from ..spec.mdp import MDP
@@ -110,9 +110,9 @@ def _measure_all(
         result[VALUE] = (*found, min(rows_seen, rewards_seen))
     if model.latents:
         true_position = outcome.drawn.position if outcome.drawn else belief.positions[0]
-        sites = sampled_sites(model.latents, np.vstack([true_position, belief.positions[:DRAWS]]))
+        sites = to_host(sampled_sites(model.latents, np.vstack([true_position, belief.positions[:DRAWS]])))
         for name in (name for name in routing.sampled if CANDIDATE not in name):
-            values = 1.0 * np.asarray(sites[name])[..., None]
+            values = 1.0 * sites[name][..., None]
             true_value = values[0] if outcome.drawn else np.full_like(values[0], np.nan)
             result[f"site {name}"] = (*measure(values[1:], true_value, np.ones(values.shape[1])), refitted)
     return result

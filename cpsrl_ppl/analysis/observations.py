@@ -4,14 +4,13 @@ import functools
 import math
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpyro.distributions import Distribution
 
 from ..beliefs.bernoulli import Bernoulli
-from ..runtime.arrays import Array, to_host
+from ..runtime.arrays import Array, to_host, wide_jit
 from ..runtime.streams import Stream, key_from, key_words
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
@@ -71,7 +70,7 @@ def replay(mdps: MDP, observed: Observed, rng: np.random.Generator) -> tuple[np.
     return log_likelihood, replayed.astype(float)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(wide_jit, static_argnums=1)
 def _replay_rewards(batch: Distribution, shape: tuple[int, ...], keys: Array, entries: Array, rewards: Array) -> Any:
     def replay_one(inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         key, index = inputs[0], inputs[1] * math.prod(shape) + entries

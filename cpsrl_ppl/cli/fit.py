@@ -5,6 +5,7 @@ import math
 import re
 import textwrap
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +58,15 @@ def execute(options: argparse.Namespace) -> None:
             tables |= {_SCHEDULE: result.schedule, _BEST: result.probability_best}
         for name, table in tables.items():
             write_csv(table, folder / name)
-        written = {*tables, report(result, folder / _REPORT).name}
-        if draws := _affordable_draws(result) if options.draws is None else options.draws:
-            observations = _OBSERVATIONS if options.draws is None else 2000
-            write_tree(folder / _POSTERIOR, result.posterior.to_datatree(draws, observations=observations))
-            written.add(_POSTERIOR)
-        else:
+        written = {*tables, _REPORT}
+        with ThreadPoolExecutor(1) as background:  # the report is drawn while the posterior's draws compile
+            reported = background.submit(report, result, folder / _REPORT)
+            if draws := _affordable_draws(result) if options.draws is None else options.draws:
+                observations = _OBSERVATIONS if options.draws is None else 2000
+                write_tree(folder / _POSTERIOR, result.posterior.to_datatree(draws, observations=observations))
+                written.add(_POSTERIOR)
+            reported.result()
+        if not draws:
             print(f"{_POSTERIOR} was left out. To write it, however large, give --draws N.")
         for name in set(_FILES) - written:  # or an overwritten folder would mix two answers
             (folder / name).unlink(missing_ok=True)

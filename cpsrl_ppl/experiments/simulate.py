@@ -17,7 +17,6 @@ from ..runners.sweep.study import Study, checkpoint_steps, total_steps
 from ..runners.sweep.tasks import Task
 from ..runtime.arrays import with_float64
 from ..runtime.checks import whole_number
-from ..runtime.imports import import_meanwhile
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..storage.files import reserved
@@ -90,7 +89,6 @@ def simulate(
 
         experience = read_log(experience)
 
-    import_meanwhile("xarray")
     compiled, folder = compile_prior(prior, inference), None if resume is None else Path(resume)
     with reserved(folder) if folder else contextlib.nullcontext():
         folders = [folder / f"sharing-{i}" if folder and i else folder for i in range(len(rules))]

@@ -2,7 +2,6 @@
 
 import importlib.util
 import sys
-import threading
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -12,12 +11,6 @@ from typing import Any
 def is_instance(value: Any, library: str, name: str) -> bool:
     """`isinstance` for a library's class. Nothing is one unless the library has been imported."""
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
-
-
-def import_meanwhile(library: str) -> None:
-    """Start to import a library that will be needed soon, on a thread that can run while XLA compiles."""
-    if library not in sys.modules:
-        threading.Thread(target=importlib.import_module, args=[library]).start()
 
 
 def after_import(library: str, action: Callable[[], None]) -> None:

@@ -19,6 +19,8 @@ from ...spec.rewards import sample_at
 from ...spec.support import Support
 from ...team.protocols import Episodic, TeamProtocol
 
+LEAST_LISTED = 64  # with fewer states, a true MDP's dense rows are never turned into lists
+
 
 def pay(mdp: MDP, key: Array, states: Array, actions: Array, slots: Array) -> Array:
     """The rewards of these steps."""
@@ -85,7 +87,7 @@ def _short_lists(mdp: MDP) -> Support | None:
     S = len(mdp.rows)
     matters = mdp.rows > np.finfo(float).epsneg / S
     slots = 3 ** math.ceil(math.log(matters.sum(-1).max(initial=1), 3))  # a power of 3, as each size compiles
-    if not mdp.support.is_dense or max(3 * slots, 64) > S:
+    if not mdp.support.is_dense or max(3 * slots, LEAST_LISTED) > S:
         return None
     successors = np.argsort(~matters, kind="stable")[..., :slots].astype(np.int32)
     return Support(successors, np.ones(successors.shape, bool))

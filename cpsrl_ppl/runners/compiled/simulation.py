@@ -114,6 +114,13 @@ class Simulation:
             self.env.domain.check(config.model.space, s.astype(int), a.astype(int), reward, "env paid")
         require_solved(state.plans.failed, state.clock.epoch)
 
+    def trace(self) -> None:
+        """Do ahead the Python part of compiling the loop, for which `env` need hold only shapes."""
+        state, model = self.state, self.config.model
+        if not self.plan_on_threads:
+            positions = np.zeros((len(state.plans.policies), model.dimension))
+            loop.advance.lower(self.config, self.env, self.key, self.padded_times, state, positions, None, 0, 0)
+
     def measure_r_hat(self) -> None:
         """Run further chains from the last refit, and put their R-hat into its record."""
         model, rng = self.config.model, Stream.TRACE.generator(self.seed, self.replication)

@@ -50,6 +50,13 @@ def draw_from(prior: CompiledPrior, seed: int, replication: int, start: WarmStar
     return Drawn(to_host(_draw(model, seen, Stream.TRUE_MDP.key(seed, replication), position)), position)
 
 
+def blank_draw(model: Model) -> MDP:
+    """Ones in the shapes of a draw."""
+    seen, key = model.no_statistics(), Stream.TRUE_MDP.key(0, 0)
+    shapes = jax.eval_shape(_draw, model, seen, key, np.zeros(model.dimension))
+    return jax.tree.map(lambda each: np.ones(each.shape, each.dtype), shapes)
+
+
 @sized_jit
 def _draw(model: Model, seen: Statistics, key: Array, position: Array) -> MDP:
     return model.given(seen).draw(key, position)[0]

@@ -1,5 +1,7 @@
 """Playing a study on this machine: a run on each core, and the idle cores shared among the last few runs."""
 
+import contextlib
+import importlib
 import math
 import threading
 import time
@@ -16,6 +18,8 @@ from .tasks import Failure, Outcome, Paused, Task
 
 TIME_SLICE = 30.0  # the seconds that a task plays between saves
 
+_has_played = threading.Event()  # in this process. Later studies are mostly compiled already
+
 
 def play_slice(
     study: Study, task: Task, paused: Paused | None, seconds: float, on_progress: Callable[[int], int]
@@ -25,6 +29,13 @@ def play_slice(
         return study.play(task, paused, lambda steps: on_progress(steps) * (time.monotonic() < end))
     except (ConvergenceError, ValueError) as error:
         return Failure(ValueError if isinstance(error, ValueError) else ConvergenceError, str(error))
+
+
+def _while_compiling(study: Study) -> None:
+    """XLA compiles without Python's lock, so what Python must do later anyway costs no time now."""
+    with contextlib.suppress(ValueError):  # a task will meet the same error, and report it as its own
+        study.trace()
+    importlib.import_module("xarray")  # for the result
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
@@ -55,6 +66,9 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
     try:
         for task in journal.remaining:
             futures.append(pool.submit(play, task))
+        if futures and not _has_played.is_set():
+            _has_played.set()
+            _while_compiling(study)
         for future in as_completed(futures):
             future.result()
     finally:

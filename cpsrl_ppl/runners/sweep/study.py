@@ -24,9 +24,9 @@ from ...team.planning import memory_shapes, with_signature
 from ...team.protocols import Episodic, TeamProtocol
 from ...team.sharing.base import Instant, Sharing
 from ...team.strategies.base import Strategy
-from ..compiled.environment import SimulatedEnv
+from ..compiled.environment import LEAST_LISTED, SimulatedEnv
 from ..compiled.simulation import MOST_RECORDS, Simulation, Sweep
-from ..compiled.truth import Drawn, draw_from, to_prior_layout
+from ..compiled.truth import Drawn, blank_draw, draw_from, to_prior_layout
 from ..compiled.warm_start import WarmStart
 from .tasks import Outcome, Paused, Playing, Snapshot, Task
 
@@ -119,6 +119,15 @@ class Study:
         model, key = self.prior.model_within(self.truth(drawn)), Stream.PLANS.key(self.seed, task.replication)
         config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), key=key))
         return Simulation.start(config, env, self.seed, task.replication, self.times, sweep), drawn
+
+    @with_float64
+    def trace(self) -> None:
+        """Trace the loop of the first task, which need not wait while the draw of its true MDP compiles."""
+        if self.env or self.prior.space.shape[0] >= LEAST_LISTED:  # then the shapes may depend on the draw
+            return
+        truth, (config, sweep) = blank_draw(self.prior.model), self._teams[next(iter(self.strategies))]
+        env, config = jax.eval_shape(self._solve, truth), replace(config, model=self.prior.model_within(truth))
+        Simulation.start(config, replace(env, solved=np.True_), self.seed, 0, self.times, sweep).trace()
 
     def drawn(self, replication: int) -> Drawn | None:
         """The true MDP of a replication, unless `env` is that."""
