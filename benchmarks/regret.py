@@ -1,10 +1,10 @@
-"""The regret figures of the docs: by strategy, against published results, and with a structured prior."""
+"""Regret: by how often seed replans, against published results, and with a structured prior."""
 
 import numpy as np
 from timing import gallery, row, table
 
 import cpsrl_ppl as cp
-from cpsrl_ppl.team.strategies import UCRL, Seed
+from cpsrl_ppl.team.strategies import Seed
 
 SIZES = [1, 8, 64]
 
@@ -14,27 +14,6 @@ def cells(*runs):
     finals = np.concatenate([run.data["regret"].values[..., -1] for run in runs], -1)
     finals = finals.reshape(-1, finals.shape[-1])
     return [f"{each.mean():.1f} ± {each.std() / np.sqrt(len(each) - 1):.1f}" for each in finals]
-
-
-def by_strategy():
-    river, sea = cp.envs.river_swim(6), cp.envs.deep_sea(6)
-    poles, chains = [cp.envs.bipolar_chain(seed=seed) for seed in (0, 1)], cp.envs.parallel_chains()
-    assert poles[0].rewards[1, 0] == -poles[1].rewards[1, 0]  # both sides of the coin
-    problems = {
-        "random, S = A = 5, H = 10, 30 episodes": (cp.priors.dirichlet(5, 5), cp.Episodic(10), 300, [None]),
-        "RiverSwim 6, H = 20, 100 episodes": (cp.priors.like(river), cp.Episodic(20), 2000, [river]),
-        "DeepSea 6, 100 episodes": (cp.priors.like(sea), cp.Episodic(6), 600, [sea]),
-        "bipolar chain, 1 episode": (cp.priors.final_rewards(poles[0], 100), cp.Episodic(150), 150, poles),
-        "parallel chains, 5 episodes": (cp.priors.final_rewards(chains, 10), cp.Episodic(5), 25, [None]),
-        "RiverSwim 6, continuing, T = 5,000": (cp.priors.like(river), cp.Continuing(), 5000, [river]),
-    }
-    strategies = ["thompson", "seed", "optimistic", "shared", "ucrl", UCRL(scale=0.1)]
-    table("problem", "n", *(getattr(each, "label", each) for each in strategies))
-    for name, (prior, protocol, steps, envs) in problems.items():
-        settings = {"agents": SIZES, "steps": steps, "strategy": strategies, "replications": 50 // len(envs)}
-        runs = [cp.simulate(prior, protocol, env=env, seed=i, **settings) for i, env in enumerate(envs)]
-        for n, line in zip(SIZES, np.reshape(cells(*runs), (len(strategies), -1)).T, strict=True):
-            row(name if n == SIZES[0] else "", n, *line)
 
 
 def seed_growth():
@@ -88,7 +67,6 @@ def structure():
 
 
 if __name__ == "__main__":
-    by_strategy()
     seed_growth()
     one_agent()
     structure()

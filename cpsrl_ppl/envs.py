@@ -9,7 +9,16 @@ from .runtime.checks import whole_number
 from .spec.mdp import MDP
 from .spec.support import Support, require_room_for_rows
 
-__all__ = ["bipolar_chain", "deep_sea", "parallel_chains", "random_mdp", "river_swim"]
+__all__ = [
+    "bipolar_chain",
+    "chain",
+    "deep_sea",
+    "double_loop",
+    "parallel_chains",
+    "random_mdp",
+    "river_swim",
+    "wet_chicken",
+]
 
 
 def river_swim(states: int = 6) -> MDP:
@@ -73,6 +82,50 @@ def parallel_chains(chains: int = 10, length: int = 5, seed: int = 0) -> MDP:
     allowed[0] = allowed[:, 0] = True
     rewards = dist.Normal(means, np.where(means != 0, 1.0, 1e-12))
     return _from_edges(edges, rewards, start=0, allowed=allowed, terminal=np.arange(end + 1) == end)
+
+
+def chain(states: int = 5, slip: float = 0.2) -> MDP:
+    """Go on for nothing, and stay at the far end for 10; or go back to the start for 2 (Strens 2000).
+
+    With the probability `slip`, an action has the other's effect. Rewards are paid on transitions.
+    """
+    S = whole_number("states", states, 2)
+    if not 0 <= slip <= 1:
+        raise ValueError(f"slip must be a probability, not {slip}")
+    require_room_for_rows((S, 2, S))
+    rows, rewards = np.zeros((2, S, 2, S))
+    rows[np.arange(S), :, np.minimum(np.arange(S) + 1, S - 1)], rows[..., 0] = (1 - slip, slip), (slip, 1 - slip)
+    rewards[..., 0], rewards[-1, :, -1] = 2, 10
+    return MDP(rows, rewards, np.arange(S) == 0, action_names=("forward", "back"))
+
+
+def double_loop() -> MDP:
+    """Two loops of five steps meet at the start (Dearden, Friedman and Russell 1998).
+
+    Action 0 enters one that pays 1 whatever is done next. The other pays 2, but needs action 1 until its last step.
+    """
+    edges = [(s, a, (s + 1) % 5, 1.0) for s in range(1, 5) for a in range(2)]
+    edges += [(s, a, (s + 1) % 9 * a, 1.0) for s in range(5, 9) for a in range(2)]
+    rewards = np.zeros((9, 2))
+    rewards[4], rewards[8] = 1, 2
+    return _from_edges([(0, 0, 1, 1.0), (0, 1, 5, 1.0), *edges], rewards, start=0)
+
+
+def wet_chicken() -> MDP:
+    """A canoe earns its distance x down a river of 5 by 5, and starts again if it goes over the waterfall at x = 5.
+
+    The current is 0.6 y, and turbulence adds up to 3.5 - 0.6 y either way (Hans and Udluft 2009).
+    State 5x + y is (x, y).
+    """
+    moves = {"drift": (0, 0), "hold": (-1, 0), "paddle back": (-2, 0), "left": (0, -1), "right": (0, 1)}
+    rows = np.zeros((25, len(moves), 25))
+    for state, (x, y) in enumerate(np.ndindex(5, 5)):
+        for action, (dx, dy) in enumerate(moves.values()):
+            centre, reach = x + dx + 0.6 * y, 3.5 - 0.6 * y
+            below = ((np.arange(5) + 0.5 - centre + reach) / (2 * reach)).clip(0, 1)
+            rows[state, action, np.clip(y + dy, 0, 4) :: 5] = np.diff(below, prepend=0)
+            rows[state, action, 0] += 1 - below[-1]
+    return MDP(rows, np.broadcast_to(np.arange(25.0) // 5, rows.shape), np.arange(25) == 0, action_names=list(moves))
 
 
 def random_mdp(states: int = 10, actions: int = 5, concentration: float = 1.0, seed: int = 0) -> MDP:

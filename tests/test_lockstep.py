@@ -10,7 +10,7 @@ from test_coordinator import PAY, A, H, S
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.team.schedules import SCHEDULES
-from cpsrl_ppl.team.strategies import NAMED
+from cpsrl_ppl.team.strategies import Auto, Scouts
 
 AGENTS, STEPS = 11, 6 * H
 NEXT = np.array([[1, 2], [4, 3], [3, 4], [4, 4], [4, 4]])  # every path ends, after two steps or three
@@ -30,11 +30,16 @@ def own_means():
     return cp.MDP(jnp.broadcast_to(rows, (3, S, A, S)), dist.Normal(mean, 1.0), **KNOWN)
 
 
-CASES = [(PRIOR, protocol, strategy) for protocol in PROTOCOLS for strategy in NAMED]
+STRATEGIES = ["thompson", "shared", "seed", "optimistic", "ucrl"]
+CASES = [(PRIOR, protocol, strategy) for protocol in PROTOCOLS for strategy in STRATEGIES]
 CASES += [(PRIOR, cp.Continuing(), Restless()), (shared_level, PROTOCOLS[0], "thompson")]
 CASES += [(cp.priors.pooled(S, A, 3, **KNOWN), PROTOCOLS[0], "thompson"), (own_means, PROTOCOLS[2], "thompson")]
+# A live team must be told the length of the run, which a simulated one knows.
+CASES += [(PRIOR, PROTOCOLS[0], Scouts(steps=STEPS)), (PRIOR, PROTOCOLS[1], Auto(1, STEPS))]
+CASES += [(own_means, PROTOCOLS[0], Auto(1, STEPS)), (own_means, PROTOCOLS[2], Auto(1, STEPS))]
+CASES += [(shared_level, PROTOCOLS[0], Auto(1, STEPS))]
 # Each case compiles both runners. The quick ones cover every protocol and strategy once.
-QUICK = {0, 2, 4, 6, 8, 12, 16}
+QUICK = {0, 2, 4, 6, 8, 12, 16, 19}
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,9 @@ class PosteriorParticles(NamedTuple):
     positions: np.ndarray
 
     def before_data(self, count: int, rng: np.random.Generator) -> "PosteriorParticles":
-        """The prior, with this many positions."""
-        model, nothing, sampler = self.model, self.statistics.cleared(), sampler_for(self.model)
+        """The prior, with this many positions. If it fits its scales to the data, it has those."""
+        model, nothing = _fitted(self.model, self.statistics), self.statistics.cleared()
+        sampler = sampler_for(model)
         refit = sampler.update(model, sampler.init(model, nothing, rng), nothing, count, rng)
         return PosteriorParticles(model, nothing, refit.positions[:count])
 
@@ -65,6 +66,9 @@ class PosteriorParticles(NamedTuple):
         """The expected rows `[S, A, K]`, over the first few positions."""
         count = 16 if self.model.transitions is None else 1
         return np.asarray(_mean_rows(self.model, self.statistics, self.positions[:count]))
+
+
+_fitted = sized_jit(Model.fitted)
 
 
 @sized_jit

@@ -35,6 +35,10 @@ class Belief:
         """The posterior, taking this belief as the prior."""
         raise NotImplementedError
 
+    def fitted(self, statistics: Statistics) -> "Belief":
+        """The prior that `update` starts from. It is this belief, unless its scales are fitted to the data."""
+        return self
+
     def log_evidence(self, statistics: Statistics) -> Array:
         """The log probability of the data under this belief, up to a term that no parameter affects."""
         raise NotImplementedError
@@ -98,6 +102,10 @@ class TransitionBelief(Belief):
         """The expected rows. Those of pairs that cannot be played may be all zero."""
         raise NotImplementedError
 
+    def doubt(self) -> Array:
+        """For each pair, the variance of a row's expectation of any values, over their variance under the mean row."""
+        return 0.0
+
     def at(self, pairs: tuple[Array, Array]) -> "TransitionBelief":
         """The belief about just these rows."""
         raise NotImplementedError
@@ -106,6 +114,10 @@ class TransitionBelief(Belief):
     def short_rows(self) -> int | None:
         """The length of the rows that `with_short_rows` gives, if they are shorter than the prior's."""
         return None
+
+    def even_weight(self) -> Array:
+        """With `short_rows`: the weight `[S, A]`, beside the counts, that each mean row spreads over all states."""
+        raise NotImplementedError
 
     def with_short_rows[T](self, use: Callable[["TransitionBelief"], T]) -> T:
         """Call `use` on an equal belief that draws short lists of successors if it can, and else on this one."""
@@ -133,6 +145,10 @@ class RewardBelief(Belief):
 
     def mean(self) -> Array | Distribution:
         """Rewards, as `MDP` holds them, whose means are the expected ones."""
+        raise NotImplementedError
+
+    def spread(self) -> Array:
+        """The standard deviation of each pair's mean reward; where its tails are too heavy for one, their scale."""
         raise NotImplementedError
 
     def check(self, spec: MDPSpec) -> None:

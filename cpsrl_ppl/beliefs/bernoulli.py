@@ -64,6 +64,10 @@ class BernoulliRewards(RewardBelief):
     def mean(self) -> Array:
         return self.successes / (self.successes + self.failures)
 
+    def spread(self) -> Array:
+        total = self.successes + self.failures
+        return (self.successes * self.failures / (total + 1)) ** 0.5 / total
+
     def parameters(self) -> Parameters:
         return {"successes": self.successes, "failures": self.failures}
 

@@ -36,6 +36,9 @@ class _Certain(Belief):
     def update(self, statistics: Statistics) -> Self:
         return self
 
+    def spread(self) -> Array:
+        return 0.0
+
     def draw_noise(self, key: Array, dtype: Any = float) -> Parameters:
         return {}
 

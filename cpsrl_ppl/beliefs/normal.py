@@ -71,8 +71,8 @@ class NormalRewards(RewardBelief):
         """Mix the old score with a fresh normal, giving it the share old precision / new precision of the variance."""
         old: Any = self.update(earlier)
         new, (score_key, gamma_key) = self.update(now), jax.random.split(key)
-        share, fresh = old.precision / new.precision, jax.random.normal(score_key, self.loc.shape)
-        moved = {"score": jnp.sqrt(share) * noise["score"] + jnp.sqrt(jnp.maximum(1 - share, 0)) * fresh}
+        share, fresh = jnp.minimum(old.precision / new.precision, 1), jax.random.normal(score_key, self.loc.shape)
+        moved = {"score": jnp.sqrt(share) * noise["score"] + jnp.sqrt(1 - share) * fresh}
         if self.shape is not None:
             moved["gamma"] = noise["gamma"] + variates.gamma(gamma_key, new.shape - old.shape, float)
         return moved
@@ -85,6 +85,9 @@ class NormalRewards(RewardBelief):
 
     def mean(self) -> Array:
         return self.loc
+
+    def spread(self) -> Array:
+        return (self.precision * (1 if self.shape is None else self.shape / self.rate)) ** -0.5
 
     def parameters(self) -> Parameters:
         scale = {} if self.shape is None else {"gamma_shape": self.shape, "gamma_rate": self.rate}
@@ -100,34 +103,6 @@ class NormalRewards(RewardBelief):
         if self.shape is not None:
             after = replace(after, shape=self.shape + seen.count / 2, rate=self.rate + misfit)
         return after, misfit
-
-
-@pytree
-class ScaleFreeRewards(NormalRewards):
-    """Takes its scales from the data, and errs on the wide side, since a draw that is too sure stops exploring.
-
-    The means are centred on that of all rewards, and may be as far apart as single rewards or any two pairs' means
-    are. A pair's noise is its own or the pooled one, whichever is larger.
-    """
-
-    def parameters(self) -> Parameters:
-        return super().parameters() | {"scale_free": np.ones_like(self.loc)}
-
-    def move_noise(self, noise: Parameters, key: Array, earlier: Statistics, now: Statistics) -> Parameters:
-        raise ValueError("the seed strategy needs a prior whose scales are fixed, unlike scale_free's: use 'thompson'")
-
-    def _observe(self, statistics: Any) -> tuple[Any, Array]:
-        seen = statistics.rewards
-        total, freedom = jnp.maximum(seen.count.sum(), 1e-300), jnp.maximum(seen.count - 1, 0)
-        centre = (seen.count * seen.mean).sum() / total
-        between = jnp.where(seen.count > 0, (seen.mean - centre) ** 2, 0)
-        variance = (seen.sum_sq_dev + seen.count * between).sum() / total
-        # While all rewards are equal, up to rounding, only their size can give a scale.
-        variance = jnp.where(variance > (1e-12 * centre) ** 2, variance, jnp.where(centre == 0, 1, centre**2))
-        pooled = (seen.sum_sq_dev.sum() + variance) / (freedom.sum() + 1)
-        noise = jnp.sqrt(jnp.maximum(seen.sum_sq_dev / jnp.maximum(freedom, 1), pooled))
-        ones, width = jnp.ones_like(noise), jnp.maximum(4 * variance, between.max())
-        return NormalRewards(centre * ones, ones / width, noise)._observe(statistics)
 
 
 class Normal(RewardFamily):

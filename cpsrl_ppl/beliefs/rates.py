@@ -46,6 +46,9 @@ class GammaRate(RewardBelief):
         rate = noise["gamma"] / self.rate
         return RewardDraw(self.distribution(rate, validate_args=False), {"rate": rate})
 
+    def spread(self) -> Array:
+        return self.mean() / self.shape**0.5
+
     def parameters(self) -> Parameters:
         name = self.distribution.__name__.lower()
         return {f"{name}_shape": self.shape, f"{name}_rate": self.rate}

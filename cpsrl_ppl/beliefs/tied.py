@@ -61,6 +61,9 @@ class TiedTransitions(_Tied, TransitionBelief):
     def mean(self) -> Array:
         return _spread(self.site.mean(), self.index, 3)
 
+    def doubt(self) -> Array:
+        return DirichletTransitions(self.parameters()["concentration"]).doubt()
+
     def at(self, pairs: tuple[Array, Array]) -> Self:
         return self._narrowed(self.index[pairs])
 
@@ -121,6 +124,9 @@ class TiedRewards(_Tied, RewardBelief):
 
     def mean(self) -> Array:
         return _spread(self.site.mean(), self.index, 2)
+
+    def spread(self) -> Array:
+        return _spread(self.site.spread(), self.index, 2)
 
     def of_group(self, group: Array, states: int) -> Self:
         index, scale = jax.tree.map(lambda table: block_of(table, group, states), (self.index, self.scale))

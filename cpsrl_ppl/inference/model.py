@@ -53,6 +53,11 @@ class Model:
         rewards = self.rewards.update(statistics) if self.rewards else None
         return ConditionalPosterior(self, statistics, transitions, rewards)
 
+    def fitted(self, statistics: Statistics) -> "Model":
+        """The prior itself, with any scales that it takes from the data."""
+        transitions, rewards = (belief and belief.fitted(statistics) for belief in (self.transitions, self.rewards))
+        return replace(self, transitions=transitions, rewards=rewards)  # type: ignore[arg-type]
+
     def log_evidence(self, point: Point, statistics: Statistics) -> Array:
         """The part of the log likelihood that varies with the position."""
         beliefs = ((self.transitions, point.transitions), (self.rewards, point.rewards))

@@ -13,7 +13,6 @@ from ..beliefs import family_of
 from ..beliefs.base import RewardBelief
 from ..beliefs.exchangeable import Exchangeable
 from ..beliefs.fixed import FixedRewards
-from ..beliefs.normal import ScaleFreeRewards
 from ..beliefs.tied import TiedTransitions
 from ..ppl.dependencies import Dependencies
 from ..ppl.tracing import PriorFunction, TracedPrior, trace
@@ -25,6 +24,7 @@ from ..spec.experience import Experience
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
 from ..spec.rewards import log_prob_at
+from .fitting import with_fitted_scales
 from .latents import Latents, Point
 from .model import Model
 from .routing import TIED, UNLEARNT, Routing, forms_for, route
@@ -106,10 +106,6 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
     latents = Latents.of(graph, routing, varying, sampled) if sampled else None
     fixed = Latents.of(graph, routing, {"transitions", "rewards"} - set(varying), []).evaluate(np.zeros(0))
     transitions, rewards = to_host((fixed.transitions, fixed.rewards))
-    if getattr(traced.function, "is_scale_free", False):
-        if rewards is None:
-            raise ValueError("cp.priors.scale_free is always exact: leave out inference='nuts'")
-        rewards = ScaleFreeRewards(**vars(rewards))
 
     some_transitions, some_rewards = transitions, [rewards]
     if latents and varying:
@@ -145,6 +141,7 @@ def compile_traced(traced: TracedPrior, forms: Sequence[str]) -> CompiledPrior:
     probed = some_transitions, some_rewards[0]
     exchangeable = tuple((each.part, type(each.each)) for each in probed if isinstance(each, Exchangeable))
     model = Model(space.nameless(), transitions, rewards, latents, statistics, exchangeable)
+    model = with_fitted_scales(model, traced.function)
     narrowed = replace(space, support=replace(space.support, mask=possible))
     return CompiledPrior(traced, tuple(forms), routing, model, narrowed, domain, learns_rewards)
 

@@ -1,9 +1,8 @@
-"""Ready priors. Each is a plain NumPyro function, like one that a user would write."""
+"""Ready priors. Each is a NumPyro function, like one that a user would write."""
 
-from .adaptive import AdaptivePrior
 from .conjugate import LEARNT_REWARDS, dirichlet, final_rewards, like
 from .pooled import pooled
 from .regimes import one_of
 from .scale_free import scale_free
 
-__all__ = ["LEARNT_REWARDS", "AdaptivePrior", "dirichlet", "final_rewards", "like", "one_of", "pooled", "scale_free"]
+__all__ = ["LEARNT_REWARDS", "dirichlet", "final_rewards", "like", "one_of", "pooled", "scale_free"]

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from ..runtime.checks import whole_number
 from ..spec.mdp import MDP
 from ..spec.support import Support, require_room_for_rows
+from .fitted import Fitted
 
 LEARNT_REWARDS = ("normal", "normal-gamma", "bernoulli")
 
@@ -63,28 +64,44 @@ def dirichlet_prior(weights: Any, support: Support, rewards: Any, scales: tuple[
     return MDP(transitions, paid, support=support, **known)
 
 
+def even_rows(states: int, actions: int, support: Any, action_names: Any = None) -> np.ndarray:
+    """Concentrations that are the same for each possible next state of a row, and sum to 1."""
+    layout = Support.of(support, whole_number("states", states), whole_number("actions", actions), action_names)
+    require_room_for_rows(layout.shape)
+    return 1 / layout.mask.sum(-1, keepdims=True).clip(1)
+
+
 def like(
-    env: MDP, concentration: float | None = None, rewards: str = "normal-gamma", *, known_support: bool = False
+    env: MDP,
+    concentration: float | None = None,
+    rewards: str = "normal-gamma",
+    *,
+    known_support: bool = False,
+    fitted: bool = True,
 ) -> Callable[[], MDP]:
     """The default prior for learning `env`.
 
-    It is told the states, actions, start, terminal states and the range of the mean rewards. A row's concentrations
-    sum to 1 by default. The prior on each reward is centred on the top of that range. Its scale is half the range,
-    the largest standard deviation that values within the range can have.
+    It is told the states, actions, start, terminal states and the range of the mean rewards. At first a row's
+    concentrations sum to 1, and each reward is centred on the top of that range. Its scale is half the range, the
+    largest standard deviation that values within the range can have.
 
     Args:
+        concentration: a fixed one, for each next state.
         rewards: `"known"`, or one of the ways to learn them in `dirichlet`.
         known_support: also tell it which transitions are possible.
+        fitted: learn from the tried pairs how random each action's steps are, unless `concentration` is given, and
+            what it tends to pay, if rewards are `"normal-gamma"`.
     """
     if not isinstance(env, MDP) or env.batch_shape:
         raise TypeError(f"like takes a single cp.MDP, not {env!r}")
     space, means = env.space, env.mean_rewards
     support = space.support.narrowed((env.rows > 0) & space.playable[..., None]) if known_support else None
-    successors = support.mask.sum(-1, keepdims=True).clip(1) if support else space.shape[0]
     width = np.ptp(means[space.allowed]) / 2 or 1.0
-    return dirichlet(
+    start = dirichlet(
         *space.shape,
-        np.broadcast_to(1 / successors if concentration is None else concentration, (*space.shape, 1)),
+        even_rows(*space.shape, support)
+        if concentration is None
+        else np.broadcast_to(concentration, (*space.shape, 1)),
         means if rewards == "known" else rewards,
         reward_mean=means[space.allowed].max(),
         reward_scale=width,
@@ -96,6 +113,8 @@ def like(
         state_names=space.state_names,
         action_names=space.action_names,
     )
+    parts = concentration is None, rewards == "normal-gamma"
+    return Fitted(start, *parts) if fitted and any(parts) else start
 
 
 def final_rewards(env: MDP, scale: float, noise: float = 1.0) -> Callable[[], MDP]:

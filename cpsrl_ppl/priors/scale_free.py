@@ -1,29 +1,22 @@
 """A prior that needs no scale for its rewards."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from ..ppl.tracing import PriorFunction
-from ..spec.mdp import MDP
-from .conjugate import dirichlet
+from .conjugate import dirichlet, even_rows
+from .fitted import Fitted
 
 
-@dataclass(frozen=True)
-class ScaleFree:
-    """Called by NumPyro alone, it has standard Normal rewards."""
+def scale_free(
+    states: int, actions: int, concentration: Any = None, *, support: Any = None, **known: Any
+) -> PriorFunction:
+    """The prior of `like`, for when not even the range of the rewards is known: that is fitted to the experience too.
 
-    in_standard_units: PriorFunction
-    is_scale_free: ClassVar[bool] = True
-
-    def __call__(self) -> MDP:
-        return self.in_standard_units()
-
-
-def scale_free(states: int, actions: int, concentration: Any = 1.0, *, support: Any = None, **known: Any) -> ScaleFree:
-    """Dirichlet rows, and Normal rewards whose centre, spread and noise are fitted to the experience (empirical Bayes).
-
-    So agents behave alike whether rewards are in cents or in millions. The arguments are those of `dirichlet`.
+    So agents behave alike whether rewards are in cents or in millions. The arguments are those of `dirichlet`, and
+    the concentration is fitted unless it is given. Called by NumPyro alone, it has rewards of about 0 ± 1.
     """
     if scales := known.keys() & {"rewards", "reward_mean", "reward_scale", "noise"}:
         raise TypeError(f"scale_free fits the rewards itself: to set {min(scales)}, use cp.priors.dirichlet")
-    return ScaleFree(dirichlet(states, actions, concentration, support=support, **known))
+    weights = even_rows(states, actions, support, known.get("action_names")) if concentration is None else concentration
+    start = dirichlet(states, actions, weights, "normal-gamma", support=support, **known)
+    return Fitted(start, fits_rows=concentration is None, fits_rewards=True, is_scale_free=True)

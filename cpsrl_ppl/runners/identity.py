@@ -16,6 +16,7 @@ from ..beliefs.fixed import probed
 from ..inference.latents import Latents
 from ..inference.prior import CompiledPrior, compile_traced
 from ..ppl.tracing import TracedPrior, trace
+from ..priors.fitted import Fitted
 from ..runtime.arrays import with_float64
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
@@ -56,8 +57,14 @@ def mdp_fingerprint(mdp: MDP) -> Arrays:
 
 
 def as_saved(prior: TracedPrior, forms: Sequence[str], settings: dict[str, Any], saved: Arrays) -> CompiledPrior:
-    """The prior by a file's routes. Format 1 gave some sites other coordinates, which its fingerprint then shows."""
+    """The prior by a file's routes, and in the form that the file's fingerprint shows.
+
+    In format 1, some sites had other coordinates, and no prior fitted its scales.
+    """
     compiled = compile_traced(prior, forms)
+    function = prior.function
+    if isinstance(function, Fitted) and not function.is_scale_free and difference(fingerprint(compiled), saved):
+        return as_saved(trace(function.start), forms, settings, saved)
     if settings.get("format_1") and difference(fingerprint(compiled), saved):
         with contextlib.suppress(ValueError):  # it is some other prior, which the caller will report
             return compile_traced(trace(prior.function, format_1=True), forms)

@@ -44,6 +44,7 @@ class Stream(enum.IntEnum):
     DECISIONS = 42  # the first version since the record was opened
     FORGETTING = 43  # a checksum of the data
     FLOOR = 44  # call of `act`
+    MASKS = 45  # the steps reported so far, agent
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""

@@ -8,6 +8,29 @@ from ..runtime.extras import require
 from .endings import mark_terminal
 from .support import Support
 
+# Gymnasium's own wrappers that override `step` or `reset`, and change nothing that a model holds.
+_HARMLESS = (
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "TimeLimit",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+)
+
+
+def layers(env: Any) -> list[Any]:
+    """An environment's wrappers from the outside in, and then itself."""
+    return [env] if env is getattr(env, "unwrapped", env) else [env, *layers(env.env)]
+
+
+def _leaves_steps_alone(wrapper: Any) -> bool:
+    gymnasium = require("gymnasium", extra="gymnasium")
+    kinds = gymnasium.Wrapper, *(getattr(gymnasium.wrappers, name) for name in _HARMLESS)
+    methods = [getattr(getattr(wrapper, name), "__func__", None) for name in ("step", "reset")]
+    return any(methods == [kind.step, kind.reset] for kind in kinds)
+
 
 def read_model(env: Any) -> dict[str, Any]:
     """Arguments for `MDP`, from `P[state][action] = [(probability, next state, reward, terminated), ...]`."""
@@ -20,6 +43,12 @@ def read_model(env: Any) -> dict[str, Any]:
     inner = getattr(env, "unwrapped", env)
     if not hasattr(inner, "P") or not hasattr(inner, "initial_state_distrib"):
         raise ValueError(f"{env} does not publish its model as `P` and `initial_state_distrib`")
+    for layer in layers(env)[:-1]:
+        if not _leaves_steps_alone(layer):
+            raise ValueError(
+                f"the wrapper {type(layer).__name__} may change rewards, observations or actions, which the published "
+                "model does not show. Pass env.unwrapped for the model without it, or learn with it by cp.train"
+            )
     if getattr(inner, "fickle_passenger", False):
         raise ValueError("Taxi's fickle passenger is not in its published model: turn that option off")
     S, A, initial = len(inner.P), len(inner.P[0]), np.asarray(inner.initial_state_distrib, float)

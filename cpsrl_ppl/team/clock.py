@@ -6,7 +6,8 @@ Every runner takes a `Clock` through the same calls, on NumPy arrays or in compi
     the agents act, and their steps are pooled
     clock = clock.after_visits(...).at(time)
 
-The start of an episode ends an epoch too. Only a runner knows when that is, and says so with `ending_if`.
+The start of an episode ends an epoch too. Only a runner knows when that is, and says so with `ending_if`. Under a
+strategy that surveys it does not, and news waits for the `earliest` time that the strategy allows.
 
 A continuing team may have *parts* that each keep the schedule by their own counts: its groups, or the agents of a
 network. The team's epoch then ends with that of any part, and only the parts whose epochs ended take new plans.
@@ -21,7 +22,16 @@ from ..storage.archive import Arrays, nested, under
 from .config import TeamConfig
 
 NEVER = np.int64(np.iinfo(np.int64).max)
-_SAVED_AS = ("time", "epoch", "began", "deadline", "visit_limits", "renewed", "due")  # the fields, in a file
+_SAVED_AS = (
+    "time",
+    "epoch",
+    "began",
+    "deadline",
+    "visit_limits",
+    "renewed",
+    "earliest",
+    "due",
+)  # the fields, in a file
 
 
 class Parts(NamedTuple):
@@ -39,6 +49,7 @@ class Clock(NamedTuple):
     deadline: Array  # the time at which it ends
     visit_limits: Array | None  # [S, A]: it ends when any pair's visits reach its limit
     renewed: Array  # the last epoch at which agents with memory had to discard it and draw afresh
+    earliest: Array | None  # the first time at which visits can end it
     parts: Parts | None  # the first axis of `visit_limits` divides evenly among them
     due: Array  # the epoch is over, so the next thing to do is to replan
 
@@ -49,7 +60,7 @@ class Clock(NamedTuple):
         limits = config.visit_limits(np.zeros((listeners, *space.shape) if listeners else space.shape, np.int64))
         count = listeners or space.group_count
         parts = Parts(*np.zeros((3, count), np.int64)) if count > 1 and config.protocol.is_continuing else None
-        return cls(zero, zero, zero, NEVER, limits, zero, parts, np.True_)
+        return cls(zero, zero, zero, NEVER, limits, zero, zero if config.strategy.surveys else None, parts, np.True_)
 
     def begin_epoch(self, config: TeamConfig, visits: Array) -> Self:
         protocol, time, epoch = config.protocol, self.time, self.epoch + 1
@@ -67,7 +78,8 @@ class Clock(NamedTuple):
                 limits = limits.reshape(visits.shape)
             parts = Parts(*(xp.where(over, new, old) for new, old in zip((epoch, time, deadline), parts, strict=True)))
             deadline = parts.deadline.min()
-        return type(self)(time, epoch, time, deadline, limits, renewed, parts, np.False_)
+        earliest = None if self.earliest is None else config.strategy.earliest_replan(time, protocol)
+        return type(self)(time, epoch, time, deadline, limits, renewed, earliest, parts, np.False_)
 
     def epoch_of(self, parts: Array) -> Array:
         """The epoch from which the plans of these parts must be."""
@@ -80,14 +92,20 @@ class Clock(NamedTuple):
 
     def after_news(self, visits: Array) -> Self:
         """After steps at any pairs have been added to the `visits` that plans rest on."""
-        return self if self.visit_limits is None else self.ending_if((visits >= self.visit_limits).any())
+        return self if self.visit_limits is None else self._with_news((visits >= self.visit_limits).any())
 
     def after_visits(self, visits: Array, states: Array, actions: Array, counted: Array | None = None) -> Self:
         """After steps at these pairs have been added to the pooled `visits`."""
         if self.visit_limits is None:
             return self
         reached = visits[states, actions] >= self.visit_limits[states, actions]
-        return self.ending_if((reached if counted is None else reached & counted).any())
+        return self._with_news((reached if counted is None else reached & counted).any())
+
+    def _with_news(self, is_news: Array) -> Self:
+        if self.earliest is None:
+            return self.ending_if(is_news)
+        brings_forward = is_news & (self.earliest < self.deadline)
+        return self._replace(deadline=array_module(is_news).where(brings_forward, self.earliest, self.deadline)[()])
 
     def at(self, time: Array) -> Self:
         """Move to this time, which ends the epoch if it reaches the deadline."""

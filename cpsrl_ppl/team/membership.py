@@ -30,6 +30,12 @@ def membership_of(space: MDPSpec, groups: Iterable[Hashable] | None, agents: int
     return indices if space.group_count > 1 else None
 
 
+def places_within(groups: np.ndarray) -> np.ndarray:
+    """Each agent's number among those of its group."""
+    order = np.argsort(groups, kind="stable")
+    return (np.arange(len(groups)) - np.searchsorted(groups[order], groups[order]))[np.argsort(order)]
+
+
 def draws_needed(groups: np.ndarray) -> int:
     """How many positions these agents need between them.
 

@@ -6,7 +6,7 @@ whoever else plans with it, and on however many cores.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from ..planning.planner import UNCONVERGED
 from ..planning.world import World
 from ..ppl.isolation import isolated
 from ..ppl.program import Program
-from ..runtime.arrays import Array
+from ..runtime.arrays import Array, array_module
 from ..runtime.checks import ConvergenceError
 from ..runtime.parallel import for_blocks, put_block, vmap_unless_single
 from ..sampling import sampler_for
@@ -27,17 +27,38 @@ from ..sampling.base import Health
 from ..spec.statistics import Statistics
 from .config import Signed, TeamConfig
 from .strategies import NAMED
-from .strategies.base import Strategy, View
+from .strategies.base import Circumstances, Strategy, View
+
+_SURVEYED = 32  # draws of the sampled sites, over which a survey averages
+_NO_AGENT = 2**32 - 1
+
+
+class Briefing(NamedTuple):
+    """What a strategy that surveys needs besides the data. It is the same for all the requests."""
+
+    positions: Array
+    peers: Array  # [groups]: the number of agents in each
+    time: Array
+    steps: Array  # of the whole run, or 0 if that is not known
+
+    @classmethod
+    def of(cls, config: TeamConfig, positions: Array, time: Array, steps: Array = 0) -> Self | None:
+        """From independent `positions`. It is None for a strategy that does not survey."""
+        if not config.strategy.surveys:
+            return None
+        xp, count = array_module(positions), _SURVEYED if config.model.dimension else 1
+        return cls(positions[np.arange(count) % len(positions)], config.peers, xp.int64(time), xp.int64(steps))
 
 
 class Requests(NamedTuple):
-    """Agents that need a plan, with a row for each. In the last two, one row may also stand for all of them."""
+    """Agents that need a plan, with a row for each. In `fresh` and `earlier`, one row may stand for all."""
 
     agents: Array
     positions: Array  # its draw of the sites that are not exact
     memories: Any  # what it remembered at its last plan; None for a strategy that keeps nothing
     fresh: Array  # it discards that memory and starts anew
     earlier: Statistics | None  # the data at that plan, if there are memories
+    briefing: Briefing | None = None
 
 
 class Plans(NamedTuple):
@@ -61,7 +82,9 @@ def plan_agents(
     can be trusted. By default that is the protocol's policy. The `statistics` may have a first axis, by agent.
     """
     common = config.model.given(statistics) if statistics.visits.ndim == 2 else None
+    briefing, requests = requests.briefing, requests._replace(briefing=None)
     epoch_key = jax.random.fold_in(config.key, epoch - 1)
+    outlook = _survey(config, common, 0, briefing, epoch_key) if common and config.groups is None else None
 
     def best_policy(world: World) -> tuple[Array, Array]:
         policy, solved = config.protocol.solve(world)
@@ -72,9 +95,10 @@ def plan_agents(
             def own(column: Array) -> Array:
                 return column[0] if len(column) == 1 else column[row]
 
-            agent, position, memory, fresh, earlier = jax.tree.map(own, requests._replace(memories=plans.memories))
+            agent, position, memory, fresh, earlier, _ = jax.tree.map(own, requests._replace(memories=plans.memories))
             posterior = common or config.model.given(jax.tree.map(lambda table: table[agent], statistics))
-            view = replace(_view(config, posterior, agent, position), memory=memory, earlier=earlier)
+            seen = _survey(config, posterior, agent, briefing, epoch_key) if outlook is None else outlook
+            view = replace(_view(config, posterior, agent, position), memory=memory, earlier=earlier, outlook=seen)
             return _plan_one(config, view, jax.random.fold_in(epoch_key, agent), fresh, solve or best_policy)
 
         policies, solved, memories = vmap_unless_single(plan, rows)
@@ -88,7 +112,24 @@ def plan_agents(
 
 def _view(config: TeamConfig, posterior: ConditionalPosterior, agent: Array, position: Array) -> View:
     own = posterior if config.groups is None else posterior.of_group(config.groups_of(agent), position)
-    return View.of(own, position, config.protocol.is_continuing)
+    return replace(View.of(own, position, config.protocol.is_continuing), place=config.place_of(agent))
+
+
+def _survey(
+    config: TeamConfig, posterior: ConditionalPosterior, agent: Array, briefing: Briefing | None, key: Array
+) -> Any:
+    if briefing is None:
+        return None
+
+    def views(function: Callable[[View], Any]) -> Any:
+        def at(row: Array) -> Any:
+            return function(_view(config, posterior, agent, briefing.positions[row]))
+
+        return vmap_unless_single(at, np.arange(len(briefing.positions)))
+
+    horizon = None if config.protocol.is_continuing else config.protocol.stages
+    peers, key = briefing.peers[config.groups_of(agent)], jax.random.fold_in(key, _NO_AGENT)
+    return config.strategy.survey(views, Circumstances(peers, briefing.time, briefing.steps, key, horizon))
 
 
 def _plan_one(config: TeamConfig, view: View, key: Array, fresh: Array, solve: Any) -> tuple[Any, Array, Any]:
@@ -141,12 +182,16 @@ def with_signature(config: TeamConfig) -> TeamConfig:
 
     def behaviour(config: TeamConfig, statistics: Statistics) -> Any:
         memory = _first_memory(config, statistics)
-        view = replace(_first_view(config, statistics), memory=memory, earlier=statistics)
+        briefing = Briefing.of(config, jnp.zeros((1, config.model.dimension)), 0)
+        outlook = _survey(config, config.model.given(statistics), 0, briefing, config.key)
+        view = replace(_first_view(config, statistics), memory=memory, earlier=statistics, outlook=outlook)
         return config.strategy.world(view, config.key), config.strategy.remember(view, config.key)
 
     with isolated():
         digest = Program.of(behaviour, config, config.model.no_statistics()).digest
-    signature = digest, strategy.shared, strategy.growth, strategy.supports_sparse_rows
+    signature: tuple[Any, ...] = digest, strategy.shared, strategy.growth, strategy.supports_sparse_rows
+    if strategy.surveys:
+        signature += (Program.of(lambda time: strategy.earliest_replan(time, config.protocol), np.int64(0)).digest,)
     return replace(config, signed=Signed(strategy, signature))
 
 

@@ -9,6 +9,7 @@ from ..runtime.arrays import Array, wide_jit
 from ..spec.statistics import Statistics
 from .config import TeamConfig
 from .planning import Plans, Requests, plan_agents
+from .protocols import TeamProtocol
 
 _LONG_RUN = 1e6  # in steps: a higher gain outweighs a higher bias
 
@@ -20,8 +21,7 @@ def rank_batch(config: TeamConfig, statistics: Statistics, epoch: Array, request
     dtype = np.min_scalar_type(A)
 
     def rank(world: World) -> tuple[Array, Array]:
-        world = world.as_float64()
-        gaps, solved = _stationary_gaps(world) if protocol.is_continuing else _finite_gaps(world, protocol.stages)
+        gaps, solved = action_gaps(protocol, world)
         gaps = gaps.reshape(protocol.stages, S, -1, A).min(2)  # a strategy may offer each action several times
         own, other = gaps[..., None], gaps[..., None, :]
         return ((other < own) | ((other == own) & np.tri(A, k=-1, dtype=bool))).sum(-1, dtype=dtype), solved
@@ -29,6 +29,13 @@ def rank_batch(config: TeamConfig, statistics: Statistics, epoch: Array, request
     empty = jnp.zeros((size, protocol.stages, S, A), dtype)
     plans = plan_agents(config, statistics, epoch, requests, count, empty, rank)
     return plans._replace(failed=jnp.full(size, plans.failed))
+
+
+def action_gaps(protocol: TeamProtocol, world: World) -> tuple[Array, Array]:
+    """Numbers `[stages, S, A]` that are lower for better actions, and whether they can be trusted."""
+    world = world.as_float64()
+    gaps, solved = _stationary_gaps(world) if protocol.is_continuing else _finite_gaps(world, protocol.stages)
+    return gaps.reshape(protocol.stages, *world.rewards.shape), solved
 
 
 def _finite_gaps(world: World, horizon: int) -> tuple[Array, Array]:

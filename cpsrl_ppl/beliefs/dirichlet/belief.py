@@ -32,6 +32,7 @@ class DirichletTransitions(TransitionBelief):
     concentration: Array
     partition: variates.Partition | None = None
     lists: sticks.Sticks | None = None
+    prior_total: Array | None = None  # [S, A], after `update`, if the prior suits stick-breaking
     may_be_small: bool = static(default=True)  # some concentration may lie strictly between 0 and 1
     is_flat: bool = static(default=False)  # every prior concentration is 0 or 1
     may_be_sharp: bool = static(default=True)  # some prior concentration may be too large for float32 draws
@@ -46,6 +47,7 @@ class DirichletTransitions(TransitionBelief):
             concentration=total,
             partition=variates.partition(total) if self.is_flat else None,
             lists=sticks.gather(self.concentration, counts, self.slots) if self.slots and has_lists else None,
+            prior_total=len(total) * self.concentration[..., 0] if self.slots else None,
         )
 
     def log_evidence(self, statistics: Statistics) -> Array:
@@ -94,6 +96,9 @@ class DirichletTransitions(TransitionBelief):
     def mean(self) -> Array:
         return normalised(self.concentration)
 
+    def doubt(self) -> Array:
+        return 1 / (self.concentration.sum(-1) + 1)
+
     def at(self, pairs: tuple[Array, Array]) -> Self:
         return type(self)(self.concentration[pairs])
 
@@ -125,6 +130,9 @@ class DirichletTransitions(TransitionBelief):
     def short_rows(self) -> int | None:
         is_cheaper = self.slots is not None and _SLOT_COST * self.slots < len(self.concentration)
         return self.slots if is_cheaper else None
+
+    def even_weight(self) -> Array:
+        return self.prior_total
 
     def with_short_rows[T](self, use: Callable[[TransitionBelief], T]) -> T:
         if not self.short_rows or self.lists is None:

@@ -16,6 +16,7 @@ from jax import lax
 from ...runtime.arrays import Array
 from ...spec.support import Support
 from .. import variates
+from .observed import first_columns
 
 _MISPLACED = 2.0**-32  # the most of a row that the pieces beyond its list may be expected to hold
 _SLOTS = 48  # for a total concentration of about 1: 32 pieces, and room for what that prior expects to observe
@@ -40,7 +41,10 @@ def slots_for(concentration: np.ndarray) -> int | None:
 
 def gather(concentration: Array, transition_counts: Array, slots: int) -> Sticks:
     S = len(transition_counts)
-    mass, observed = S * concentration[..., 0], _nonzero(transition_counts.reshape(-1, S), slots).reshape(S, -1, slots)
+    mass, observed = (
+        S * concentration[..., 0],
+        first_columns(transition_counts.reshape(-1, S), slots).reshape(S, -1, slots),
+    )
     counts = jnp.take_along_axis(transition_counts, observed, -1, mode="fill", fill_value=0)
     pieces = (observed == S).sum(-1)
     misplaced = mass / (mass + counts.sum(-1)) * (mass / (mass + 1)) ** pieces
@@ -76,24 +80,3 @@ def draw_rows(key: Array, sticks: Sticks) -> Array:
         return variates.gamma(key, shapes, jnp.float32, by_rows=True)
 
     return lax.cond(sticks.fits_in_slots, lambda: Support.expand(*draw_lists(key, sticks)), whole)
-
-
-def _nonzero(table: Array, most: int) -> Array:
-    """The columns of up to `most` nonzero entries in each row, padded with the number of columns.
-
-    Rows are first packed into bits, so that finding each next entry reads 32 times less.
-    """
-    rows, columns = table.shape
-    size = -(-columns // 32)
-    flags = lax.optimization_barrier(jnp.pad(table > 0, [(0, 0), (0, 32 * size - columns)])).reshape(rows, 32, size)
-    packed = (flags.astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[:, None]).sum(1, dtype=jnp.uint32).T
-
-    def take_first(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        taken, words, found = state
-        lowest = lax.population_count((words & -words) - 1).astype(jnp.int32)
-        column = jnp.where(words > 0, lowest * size + jnp.arange(size, dtype=jnp.int32)[:, None], columns)
-        first = column.min(0)
-        return taken + 1, jnp.where(column == first, words & (words - 1), words), found.at[taken].set(first)
-
-    start = (0, packed, jnp.full((most, rows), columns, jnp.int32))
-    return lax.while_loop(lambda state: (state[0] < most) & state[1].any(), take_first, start)[2].T

@@ -16,7 +16,7 @@ from ...spec.steps import Steps
 from ...team.batches import batch_plans
 from ...team.clock import Clock
 from ...team.config import TeamConfig
-from ...team.planning import Plans, Requests, plan_agents
+from ...team.planning import Briefing, Plans, Requests, plan_agents
 from ...team.sharing.base import Channel, News
 from .environment import SimulatedEnv
 
@@ -100,9 +100,14 @@ def advance(
         clock = state.clock
         return (clock.time < until) & ~state.plans.failed & (~clock.due | (clock.epoch < last_epoch))
 
+    def replan(state: State) -> State:
+        briefing = Briefing.of(config, positions, state.clock.time, times.max())
+        state = _replan(config, env, state, positions, ready, briefing)
+        return state if config.strategy.surveys else _placed(config, env, key, state)
+
     def epoch(state: State) -> State:
         # This loop runs at most once. It stands in for `cond`, which would copy the whole state.
-        state = lax.while_loop(lambda s: s.clock.due, lambda s: _replan(config, env, key, s, positions, ready), state)
+        state = lax.while_loop(lambda s: s.clock.due, replan, state)
         step = functools.partial(_step, config, env, key, times)
         return lax.while_loop(lambda s: (s.clock.time < until) & ~s.clock.due, step, state)
 
@@ -137,15 +142,20 @@ def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agen
 
 
 def _replan(
-    config: TeamConfig, env: SimulatedEnv, key: Array, state: State, positions: Array, ready: JudgedPlans | None
+    config: TeamConfig,
+    env: SimulatedEnv,
+    state: State,
+    positions: Array,
+    ready: JudgedPlans | None,
+    briefing: Briefing | None,
 ) -> State:
     clock, planners = state.clock.begin_epoch(config, state.known.visits), config.planners
     if ready:
         plans, regrets = Plans(ready.policies, None, ready.failed.any()), ready.regrets
     elif clock.parts:
-        plans, regrets = _plan_due_parts(config, state, clock, positions), jnp.zeros(len(positions))
+        plans, regrets = _plan_due_parts(config, state, clock, positions, briefing), jnp.zeros(len(positions))
     else:
-        requests = requests_of(config, state, clock, positions)
+        requests = requests_of(config, state, clock, positions)._replace(briefing=briefing)
         plans = plan_agents(config, state.known, clock.epoch, requests, planners, state.plans.policies)
         regrets = _policy_regrets(config, env, plans.policies, requests.agents, planners)
     totals = state.totals._replace(
@@ -153,28 +163,32 @@ def _replan(
         epochs=clock.epoch.astype(float),
         diversity=_diversity(config, plans.policies),
     )
-    start_key = jax.random.fold_in(jax.random.fold_in(key, 0), clock.time)
+    earlier = None if state.earlier is None else state.known
+    by_group = _add_by_group(config, state.group_regrets, jnp.arange(len(regrets)), regrets)
+    return state._replace(clock=clock, plans=plans, earlier=earlier, totals=totals, group_regrets=by_group)
+
+
+def _placed(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
+    """With the agents in their start states, if an episode starts now."""
+    start_key = jax.random.fold_in(jax.random.fold_in(key, 0), state.clock.time)
 
     def place(agents: Array, states: Array) -> Array:
         uniforms = _by_bundles(lambda key: jax.random.uniform(key, (_BUNDLE,)), start_key, agents)
         return put_block(states, agents, env.start_states(uniforms, config.groups_of(agents)))
 
-    starting = jnp.where(config.protocol.starts_episode(clock.time), config.agents, 0)
-    states = for_blocks(starting, _step_width(state), place, state.states)
-    earlier = None if state.earlier is None else state.known
-    by_group = _add_by_group(config, state.group_regrets, jnp.arange(len(regrets)), regrets)
-    return state._replace(
-        clock=clock, plans=plans, earlier=earlier, states=states, totals=totals, group_regrets=by_group
-    )
+    starting = jnp.where(config.protocol.starts_episode(state.clock.time), config.agents, 0)
+    return state._replace(states=for_blocks(starting, _step_width(state), place, state.states))
 
 
-def _plan_due_parts(config: TeamConfig, state: State, clock: Clock, positions: Array) -> Plans:
+def _plan_due_parts(
+    config: TeamConfig, state: State, clock: Clock, positions: Array, briefing: Briefing | None
+) -> Plans:
     """New policies for just the agents whose own epoch has ended."""
     agents, old = jnp.arange(len(positions)), state.plans.policies
     parts = agents if state.channel and state.channel.is_private else config.groups_of(agents)
     due = (clock.epoch_of(parts) == clock.epoch) & (agents < config.agents)
     first = jnp.nonzero(due, size=len(agents))[0]
-    requests = Requests(first, positions[first], None, np.ones(1, bool), None)
+    requests = Requests(first, positions[first], None, np.ones(1, bool), None, briefing)
     plans = plan_agents(config, state.known, clock.epoch, requests, due.sum(), old)
     return plans._replace(policies=jnp.where(due[:, None, None], plans.policies[due.cumsum() - 1], old))
 
@@ -196,6 +210,8 @@ def _diversity(config: TeamConfig, policies: Array) -> Array:
 
 
 def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state: State) -> State:
+    surveys = config.strategy.surveys  # then an episode can start in the middle of an epoch
+    state = _placed(config, env, key, state) if surveys else state
     time, protocol, policies = state.clock.time, config.protocol, state.plans.policies
     stage, step_key = time % protocol.stages, jax.random.fold_in(jax.random.fold_in(key, 1), time)
 
@@ -236,7 +252,7 @@ def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state
     )
     return state._replace(
         statistics=statistics,
-        clock=clock.at(time + 1).ending_if(protocol.starts_episode(time + 1)),
+        clock=clock.at(time + 1).ending_if(not surveys and protocol.starts_episode(time + 1)),
         states=states,
         totals=totals,
         records=state.records.at[state.recorded].set(jnp.stack(totals)),

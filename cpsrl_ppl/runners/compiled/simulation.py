@@ -77,7 +77,8 @@ class Simulation:
         # Leaving the loop costs every run of the sweep a millisecond of Python in each epoch. That is worth it only
         # if sharing the largest team's plans among cores saves more than all of those together.
         work = replace(config, agents=sweep.max_agents).planners * plan_cost(config)
-        on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and memories is None and not state.clock.parts
+        is_plain = memories is None and not state.clock.parts and not config.strategy.surveys
+        on_threads = work >= 4 * LEAST_SHARE * sweep.runs and on_cpu() and is_plain
         return cls(config, env, seed, replication, times, state, on_threads, sweep.sampler_state)
 
     @property
@@ -147,7 +148,7 @@ class Simulation:
         )
         assert health is not None
         self.health.append((self.time, health))
-        return self.positions if groups is None else dealt(self.positions, groups)
+        return self.positions if groups is None or self.config.strategy.surveys else dealt(self.positions, groups)
 
     def _plan_on_threads(self, positions: np.ndarray, cores: int) -> JudgedPlans:
         config, state = self.config, self.state

@@ -1,5 +1,6 @@
 """Numbering the elements of Gymnasium's discrete spaces."""
 
+import functools
 import math
 from typing import Any
 
@@ -45,6 +46,16 @@ class Numbering:
             return np.ravel_multi_index(tuple(digits), self.sizes)
         except ValueError:
             raise ValueError(f"the {self.role} {batch} lies outside its space, {self.space}") from None
+
+    def flags(self, mask: Any) -> np.ndarray:
+        """A flag for each index, from a mask as `space.sample` takes it: flat, or with a part for each dimension."""
+        sizes = [np.size(part) for part in mask] if isinstance(mask, tuple | list) else None
+        if sizes == self.sizes:
+            return functools.reduce(np.logical_and.outer, map(np.asarray, mask)).ravel().astype(bool)
+        flags = np.ravel(mask) if not sizes or set(sizes) == {1} else np.zeros(0)
+        if len(flags) != self.size or not ((flags == 0) | (flags == 1)).all():
+            raise ValueError(f"an action_mask must hold 0 or 1 for each action of {self.space}, not {mask!r}")
+        return flags.astype(bool)
 
     def elements(self, indices: Any) -> Any:
         """The inverse of `indices`: a batch for an array, and a single element for a number."""

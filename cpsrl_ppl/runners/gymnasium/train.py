@@ -13,18 +13,22 @@ from tqdm import tqdm
 from ...planning import finite
 from ...planning.world import World
 from ...ppl.tracing import PriorFunction
-from ...priors.adaptive import AdaptivePrior
+from ...priors import scale_free
 from ...runtime.arrays import Array, with_float64
 from ...runtime.checks import whole_number
+from ...runtime.limits import require_memory
 from ...spec.experience import Experience
 from ...spec.mdp import MDP
 from ...team.protocols import TeamProtocol, checked_protocol
-from ...team.strategies.base import Strategy
+from ...team.ranking import action_gaps
+from ...team.strategies import Auto, Strategy, strategy_of
 from ..live.coordinator import Coordinator
+from .environments import vectorised
 from .numbering import Numbering
-from .vector import Episode, VectorEnvRunner, vectorised
+from .vector import Episode, VectorEnvRunner
 
 _EPISODES = 200
+_RECENT = 50  # episodes, whose mean reward the progress bar shows
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,6 @@ class Training:
 
     @property
     def prior(self) -> PriorFunction:
-        """The one in force at the end."""
         return self.coordinator.prior.traced.function
 
     @property
@@ -49,18 +52,44 @@ class Training:
     @with_float64
     def policy(self) -> np.ndarray:
         """The best policy for the transitions and rewards that were seen: `[H, S]` if episodic, else `[1, S]`."""
-        return np.array(_solve(self.coordinator.protocol, _as_seen(self.experience)), int)
+        return np.array(_solve(self.coordinator.protocol, self._seen), int)
 
-    def act(self, observation: Any, step: int = 0) -> Any:
-        """The action of `policy`, as the environment takes it, `step` steps into an episode."""
+    @property
+    def curve(self) -> pd.Series:
+        """The learning curve: the mean reward of each tenth of the episodes, by the number finished at its end."""
+        rewards = self.episodes["reward"].to_numpy(float)
+        tenths = [part for part in np.array_split(rewards, 10) if len(part)]
+        finished = pd.Index(np.cumsum([len(part) for part in tenths], dtype=int), name="episodes")
+        return pd.Series([part.mean() for part in tenths], finished, float, "mean reward")
+
+    def act(self, observation: Any, step: int = 0, mask: Any = None) -> Any:
+        """The action of `policy`, as the environment takes it, `step` steps into an episode.
+
+        If an `action_mask` rules that out, it is the best one that the mask allows.
+        """
         stage = min(whole_number("step", step, 0), len(self.policy) - 1)
-        return self.actions.elements(self.policy[stage, self.observations.indices(observation).item()])
+        state = self.observations.indices(observation).item()
+        action = self.policy[stage, state]
+        if mask is not None and not (flags := self.actions.flags(mask))[action]:
+            if not flags.any():
+                raise ValueError("the mask allows no action")
+            action = np.flatnonzero(flags)[self._gaps[stage, state, flags].argmin()]
+        return self.actions.elements(action)
 
     def __repr__(self) -> str:
-        rewards = self.episodes["reward"]
-        last_tenth = rewards[len(rewards) * 9 // 10 :]
-        recent = f", mean reward of the last tenth {last_tenth.mean():.4g}" if len(rewards) else ""
-        return f"Training({self.experience.visits.sum():,} transitions, {len(rewards):,} episodes{recent})"
+        curve = ", ".join(f"{reward:.3g}" for reward in self.curve)
+        by_tenth = f", mean reward as they went: {curve}" if curve else ""
+        return f"Training({self.experience.visits.sum():,} transitions, {len(self.episodes):,} episodes{by_tenth})"
+
+    @functools.cached_property
+    def _seen(self) -> MDP:
+        return _as_seen(self.experience, self.coordinator.allowed)
+
+    @functools.cached_property
+    @with_float64
+    def _gaps(self) -> np.ndarray:
+        protocol = self.coordinator.protocol
+        return np.asarray(action_gaps(protocol, World.of(self._seen, restarts=protocol.is_continuing))[0])
 
 
 def train(
@@ -71,20 +100,22 @@ def train(
     episodes: int | None = None,
     steps: int | None = None,
     prior: PriorFunction | None = None,
-    strategy: str | Strategy = "thompson",
+    strategy: str | Strategy = "auto",
     experience: Experience | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Training:
     """Let a team learn a Gymnasium environment that has discrete spaces. Ctrl-C returns what it has learnt so far.
 
+    Agents keep to `info["action_mask"]`, or to a list in `info["admissible_actions"]`.
+
     Args:
         env: an id, a function that makes an environment, an environment, or a vector environment.
         protocol: by default episodic, with the environment's time limit as the horizon, or else 100.
         agents: 8 for an id or a function, 1 for an environment (more get copies), or a vector environment's size.
         episodes, steps: how long an agent plays, on average; give one. By default 200 episodes.
-        prior: over the S observations, and perhaps a further state for the end of an episode. By default Dirichlet
-            rows and Normal-Gamma rewards, whose scales are fitted to the experience as it grows.
+        prior: over the S observations, and perhaps a further state for the end of an episode. By default
+            `cp.priors.scale_free`.
         strategy: a name or a `cp.Strategy`.
         experience: to start from, such as that of an earlier training.
         seed: for the team and the environments.
@@ -100,9 +131,9 @@ def train(
     with vectorised(env, agents, protocol) as (envs, protocol):
         runner, n = VectorEnvRunner(envs, seed), envs.num_envs
         S, A = runner.observations.size, runner.actions.size
-        default = None
-        if prior is None:
-            prior = (default := AdaptivePrior(S, A)).fitted(experience)
+        prior, strategy = _default_prior(S, A) if prior is None else prior, strategy_of(strategy)
+        if isinstance(strategy, Auto) and strategy.steps is None:
+            strategy = replace(strategy, steps=steps or length * protocol.stages)
         team = Coordinator(prior, protocol, n, seed, strategy=strategy, experience=experience)
         if team.groups:
             raise ValueError(
@@ -117,21 +148,33 @@ def train(
         try:
             with tqdm(total=n * length, unit=f" {unit}", disable=quiet, delay=0 if progress else 2) as bar:
                 while done < n * length:
-                    rewards, ended = runner.step(team)
-                    if default and default.is_outdated(rewards):
-                        team.change_prior(default.fitted(team.experience))
-                    done += (count := ended if steps is None else len(rewards))
+                    stepped, ended = runner.step(team)
+                    done += (count := ended if steps is None else stepped)
+                    if ended and runner.episodes and not bar.disable:
+                        recent = np.mean([episode.reward for episode in runner.episodes[-_RECENT:]])
+                        bar.set_postfix_str(f"recent reward {recent:.3g}", refresh=False)
                     bar.update(count)
         except KeyboardInterrupt:
             warnings.warn(f"training was interrupted after {done:,} {unit} in all", stacklevel=2)
     return Training(team, pd.DataFrame(runner.episodes, columns=Episode._fields), runner.observations, runner.actions)
 
 
-def _as_seen(seen: Experience) -> MDP:
+def _default_prior(observations: int, actions: int) -> PriorFunction:
+    """Over the observations, and one terminal state."""
+    require_memory(
+        100.0 * min(observations + 1, 10**30) ** 2 * min(actions, 10**30),
+        f"the default prior over {observations:,} observations and {actions:,} actions",
+        "give a prior that declares its support, or coarsen the spaces",
+    )
+    playing = np.arange(observations + 1) < observations
+    return scale_free(observations + 1, actions, initial=playing / observations, terminal=~playing)
+
+
+def _as_seen(seen: Experience, offered: np.ndarray) -> MDP:
     """The MDP of the observed frequencies. A state in which nothing was tried pays the worst reward seen."""
     assert seen.rewards is not None
     space, tried = seen.space, seen.visits > 0
-    allowed = np.where(tried.any(-1, keepdims=True), tried, space.allowed)
+    allowed = np.where(tried.any(-1, keepdims=True), tried, offered)
     rows = np.where(tried[..., None], seen.transition_counts, space.support.mask).astype(float)
     rewards = np.where(tried, seen.rewards.mean, seen.rewards.mean.min(initial=0))
     return MDP.assemble(replace(space.nameless(), allowed=allowed), rows, rewards)

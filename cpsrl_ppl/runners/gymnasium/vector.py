@@ -1,21 +1,14 @@
-"""Gymnasium environments, one for each agent, stepped so that no reset is learnt as a transition."""
+"""Stepping a vector environment, so that no reset is learnt as a transition."""
 
-import contextlib
-import copy
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.checks import whole_number
 from ...runtime.extras import require
 from ...runtime.streams import Stream
-from ...team.protocols import Episodic, TeamProtocol
 from ..live.coordinator import Coordinator
+from .infos import entries, masks_of
 from .numbering import Numbering
-
-_AGENTS = 8
-_HORIZON = 100
 
 
 class Episode(NamedTuple):
@@ -37,26 +30,31 @@ class VectorEnvRunner:
         mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode", modes.NEXT_STEP)
         self.mode = modes(mode).name
         first_seed = int(Stream.GYMNASIUM.generator(seed).integers(2**32))  # environment i gets this plus i
-        self.states = self.observations.indices(envs.reset(seed=first_seed)[0])
+        seen, info = envs.reset(seed=first_seed)
+        self.states, self.masks = self.observations.indices(seen), masks_of(info, self.actions, envs.num_envs)
         self.resetting = np.zeros(envs.num_envs, bool)  # whose next step is only a reset
         self.lengths, self.totals = np.zeros(envs.num_envs, int), np.zeros(envs.num_envs)
         self.episodes: list[Episode] = []
         self.time = 0
 
-    def step(self, team: Coordinator) -> tuple[np.ndarray, int]:
-        """One joint step. Gives the rewards that were paid, and how many agents ended an episode or a horizon."""
+    def step(self, team: Coordinator) -> tuple[int, int]:
+        """One joint step. Gives how many agents took a step, and how many ended an episode or a horizon."""
         agents, chosen = np.flatnonzero(~self.resetting), np.zeros(len(self.states), int)
-        chosen[agents] = team.act(self.states[agents], agents=agents)
+        chosen[agents] = team.act(
+            self.states[agents], agents=agents, mask=None if self.masks is None else self.masks[agents]
+        )
         seen, *outcome, info = self.envs.step(self.actions.elements(chosen))
         rewards, terminated, truncated = (np.asarray(column) for column in outcome)
         now, ended = self.observations.indices(seen), terminated | truncated
-        after = now.copy()
+        after, self.masks = now.copy(), masks_of(info, self.actions, len(now))
         if self.mode == "NEXT_STEP":
             self.resetting = ended
         elif self.mode == "SAME_STEP":
-            after[ended] = [self.observations.indices(info["final_obs"][i]).item() for i in np.flatnonzero(ended)]
+            last = entries(info, "final_obs")
+            after[ended] = [self.observations.indices(last[i]).item() for i in np.flatnonzero(ended).tolist()]
         elif ended.any():
-            now = self.observations.indices(self.envs.reset(options={"reset_mask": ended.copy()})[0])
+            seen, info = self.envs.reset(options={"reset_mask": ended.copy()})
+            now, self.masks = self.observations.indices(seen), masks_of(info, self.actions, len(now), self.masks, ended)
         if team.space.shape[0] > self.observations.size:  # the prior's further state is for the end of an episode
             after[terminated & ~team.space.terminal[after] & team.space.terminal[-1]] = self.observations.size
         steps = (column[agents] for column in (self.states, chosen, rewards, after))
@@ -68,37 +66,4 @@ class VectorEnvRunner:
         for i in np.flatnonzero(ended).tolist():
             self.episodes.append(Episode(i, self.time, self.lengths[i], self.totals[i], terminated[i]))
             self.lengths[i] = self.totals[i] = 0
-        return rewards[agents], int((self.lengths[agents] % team.protocol.stages == 0).sum())
-
-
-@contextlib.contextmanager
-def vectorised(env: Any, agents: int | None, protocol: TeamProtocol | None) -> Iterator[tuple[Any, TeamProtocol]]:
-    """A vector environment and the protocol to play it by. Environments that are made here are closed here."""
-    gymnasium = require("gymnasium", extra="gymnasium")
-    agents = None if agents is None else whole_number("agents", agents)
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        if agents not in (None, env.num_envs):
-            raise ValueError(f"agents is {agents}, but the vector environment holds {env.num_envs}")
-        spec = env.unwrapped.get_attr("spec")[0] if hasattr(env.unwrapped, "get_attr") else env.spec
-        yield env, protocol or Episodic(getattr(spec, "max_episode_steps", None) or _HORIZON)
-        return
-    with contextlib.ExitStack() as made:
-        if isinstance(env, gymnasium.Env):
-            copies = [env, *(made.enter_context(copy.deepcopy(env)) for _ in range(1, agents or 1))]
-        else:
-            copies = [made.enter_context(_make(gymnasium, env)) for _ in range(agents or _AGENTS)]
-        protocol = protocol or Episodic(getattr(copies[0].spec, "max_episode_steps", None) or _HORIZON)
-        if isinstance(protocol, Episodic):
-            copies = [gymnasium.wrappers.TimeLimit(each, protocol.horizon) for each in copies]
-        makers = [lambda each=each: each for each in copies]
-        yield gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep"), protocol
-
-
-def _make(gymnasium: Any, source: Any) -> Any:
-    try:
-        env = gymnasium.make(source) if isinstance(source, str) else source() if callable(source) else source
-    except gymnasium.error.Error as error:
-        raise ValueError(f"Gymnasium cannot make {source!r}: {error}") from None
-    if not isinstance(env, gymnasium.Env):
-        raise TypeError(f"env must be a Gymnasium environment, its id, or a function that makes one, not {env!r}")
-    return env
+        return len(agents), int((self.lengths[agents] % team.protocol.stages == 0).sum())

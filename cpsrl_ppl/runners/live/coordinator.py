@@ -113,7 +113,7 @@ class Coordinator(Serving):
             self.strategy.require_independent_plans("half_life=")
         restarts = self.protocol.is_continuing
         experience = Experience.empty(prior.space) if experience is None else prior.accept(experience, restarts)
-        key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.prepared(prior)
+        key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.live().prepared(prior)
         config = TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents, self._groups)
         return LiveTeam(with_signature(config), experience, self.seed, self.half_life)
 
@@ -128,20 +128,26 @@ class Coordinator(Serving):
         labels = self.prior.space.group_labels
         return [labels[group] for group in self._team.groups] if self.prior.space.groups else None
 
-    def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
-        """The next action of each of these agents, by default all of them in order. It counts as a step of theirs."""
+    def act(self, states: Any, *, agents: Any = None, mask: Any = None) -> np.ndarray:
+        """The next action of each of these agents, by default all of them in order. It counts as a step of theirs.
+
+        `mask` has a flag for each action, or a row of them for each agent: true if it may be taken this time.
+        """
         where = checked_indices("states", states, self.prior.space.member_shape[0])
         who = self._who(agents, len(where))
         if agents is not None and len(who) > 1 and (twice := first_true_index(np.diff(ordered := np.sort(who)) == 0)):
             raise ValueError(f"agent {ordered[twice]} is listed twice, but takes one action at a time")
         if not len(who):
             return who
+        masks = None if mask is None else _checked_masks(mask, self.space, where)
         if self._team.reported >= self._check.due_at:
             self._check_prior()
         with self._lock:
-            actions = self._team.act(who, where)
+            actions = self._team.act(who, where, masks)
             if self.floor:
-                actions = self._team.with_floor(actions, where, self.floor)
+                actions = self._team.with_floor(
+                    actions, self.space.allowed[where] if masks is None else masks, self.floor
+                )
         return actions if np.ndim(states) else actions[0]
 
     def observe(
@@ -210,6 +216,17 @@ class Coordinator(Serving):
         return jax.tree.map(lambda part: part if part is total.space else np.array(part), total, is_leaf=_is_space)
 
     @property
+    def chosen_strategy(self) -> Strategy:
+        """The strategy with its settings filled in: for `"auto"`, what that chose."""
+        return self._team.config.strategy
+
+    @property
+    def allowed(self) -> np.ndarray:
+        """The actions `[S, A]` that plans choose among: the prior's, less those that masks have always ruled out."""
+        with self._lock:
+            return self._team.offered.allowed
+
+    @property
     def epochs(self) -> int:
         """How many times the team has planned."""
         return int(self._team.clock.epoch)
@@ -226,7 +243,7 @@ class Coordinator(Serving):
         } | ({} if self._groups is None else {"groups": self._groups.tolist()})
 
     def change_prior(self, prior: PriorFunction) -> None:
-        """Go on under a prior with the same states and actions, as `train` does. Episodes under way carry on."""
+        """Go on under a prior with the same states and actions. Episodes under way carry on."""
         self._take_prior(compile_traced(trace(prior), self.prior.forms), keep_plans=False)
 
     def _take_prior(self, compiled: CompiledPrior, keep_plans: bool) -> None:
@@ -317,6 +334,17 @@ class Coordinator(Serving):
 
 def _is_space(node: object) -> bool:
     return isinstance(node, MDPSpec)
+
+
+def _checked_masks(mask: Any, space: MDPSpec, states: np.ndarray) -> np.ndarray:
+    """A row for each state, without the actions that the prior rules out."""
+    flags, shape = np.asarray(mask), (len(states), space.shape[1])
+    if flags.shape not in (shape, shape[1:]) or not ((flags == 0) | (flags == 1)).all():
+        raise ValueError(f"mask must hold true or false for each of the {shape[1]} actions, not {mask!r}")
+    masks = flags.astype(bool) & space.allowed[states]
+    if empty := first_true_index(~masks.any(-1)):
+        raise ValueError(f"the mask allows no action in state {space.states[states[empty]]!r}")
+    return masks
 
 
 def _checked_options(floor: Any, half_life: Any, synchronous: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ...spec.statistics import Statistics
 from ...team.batches import plan_cost, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
-from ...team.planning import Requests, draw_positions, require_solved, require_unchanged
+from ...team.planning import Briefing, Requests, draw_positions, require_solved, require_unchanged
 from ...team.ranking import rank_batch
 
 _MOST_DRAWS, _LEAST_DRAWS = 1024, 32  # for each group
@@ -56,7 +56,8 @@ class Planner:
         require_memory(3.0 * math.prod(self.shape), "the plans of a service", "shorten the horizon")
         members = np.arange(groups).repeat(self.count) if groups > 1 else None
         self.team, self.clock, self.sampler_state = team, Clock.start(team), None
-        self.config = replace(team, groups=members, width=block_width(S * A * K, self.count))
+        self.config = replace(team, width=block_width(S * A * K, self.count)).in_groups(members)
+        self._reported = 0  # steps, at the last version
         self._compiled = set[int]()  # the capacities for raw rewards that have been planned for
 
     def follow(self, earlier: "Planner") -> None:
@@ -64,18 +65,23 @@ class Planner:
         self.clock = earlier.clock.restarted()
 
     @with_float64
-    def plan(self, version: int, seen: Statistics, time: int, renews: bool) -> Draws:
+    def plan(self, version: int, seen: Statistics, reported: int, renews: bool) -> Draws:
         """If this fails, all stays as it was. With `renews` the epoch ends, whatever the schedule says."""
         config, total, data = self.config, math.prod(self.shape[:2]), self.config.model.trimmed(seen)
+        time = reported // int(self.team.agents)
         if data.capacity not in self._compiled:
             require_unchanged(self.team)
             self._compiled.add(data.capacity)
         rng = Stream.VERSIONS.generator(self.seed, version)
         state, positions, _ = draw_positions(config.model, self.sampler_state, data, _POSITIONS, rng, time)
         config = jax.device_put(replace(config, key=Stream.VERSION_PLANS.key(self.seed)))
+        if briefing := Briefing.of(config, positions, time):
+            # Those who act on one version are a team, and are taken to be as many as acted on the last.
+            crowd = max(int(self.team.agents), reported - self._reported if self._reported else 0)
+            briefing = briefing._replace(peers=np.full(self.shape[0], -(-crowd // self.shape[0])))
 
         def plan(rows: np.ndarray, size: int) -> Any:
-            requests = Requests(rows, positions[rows % len(positions)], None, np.ones(1, bool), None)
+            requests = Requests(rows, positions[rows % len(positions)], None, np.ones(1, bool), None, briefing)
             return rank_batch(config, data, version, requests, size)
 
         capacity = max(min(1 << (total - 1).bit_length(), _BATCH), self.count)
@@ -85,6 +91,6 @@ class Planner:
         clock = (self.clock.restarted() if renews else self.clock).after_news(data.visits).at(np.int64(time))
         if clock.due:
             clock = to_host(clock.begin_epoch(self.team, data.visits))
-        self.clock, self.sampler_state = clock, state
+        self.clock, self.sampler_state, self._reported = clock, state, reported
         epochs = np.broadcast_to(clock.epoch_of(np.arange(self.shape[0])), self.shape[0])
         return Draws(version, plans.policies.reshape(self.shape), epochs.tolist())

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from ...beliefs.normal import NormalRewards, ScaleFreeRewards
+from ...beliefs.normal import NormalRewards
+from ...inference.fitting import is_scale_free
 from ...inference.prior import CompiledPrior
 from ...runtime.arrays import with_float64
 from ...runtime.streams import Stream
@@ -96,9 +97,8 @@ class PriorCheck:
     """Compares the rewards with the scale of the prior."""
 
     def __init__(self, prior: CompiledPrior) -> None:
-        belief = prior.model.rewards
         self._prior, self._bounds, self._has_warned = prior, np.zeros(0), False
-        self._applies = prior.learns_rewards and not isinstance(belief, ScaleFreeRewards) and not _is_bounded(prior)
+        self._applies = prior.learns_rewards and not is_scale_free(prior.model) and not _is_bounded(prior)
         self.due_at = 0  # the number of reported steps at which to `run` next
 
     def prepare(self) -> None:

@@ -133,7 +133,7 @@ class Learning:
             self._last_planner = planner
         reported = self._reported_before + reports
         renewals = self.team.renewals(reported)
-        draws = planner.plan(version, seen, reported // len(self.team.stage), renewals != self._renewals)
+        draws = planner.plan(version, seen, reported, renewals != self._renewals)
         with self.record_lock:
             row = (version, time.time(), reports, self._given_steps)
             self.record.write(("INSERT INTO versions VALUES (?, ?, ?, ?)", [row]))

@@ -21,9 +21,10 @@ from ...team.batches import plan_batch, plan_in_batches
 from ...team.clock import Clock
 from ...team.config import TeamConfig
 from ...team.membership import dealt, draws_needed
-from ...team.planning import Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
+from ...team.planning import Briefing, Plans, Requests, draw_positions, memory_shapes, require_solved, require_unchanged
 from ...team.strategies import NAMED
 from .buffer import FadingBuffer, StepBuffer
+from .offered import Offered
 
 _BATCH = 32  # agents that plan in one call of compiled code; a strategy with memory uses `config.width`
 _GROUPS_BATCH = 2**14  # the same for many agents in groups, since each call also reads every group's data
@@ -41,6 +42,7 @@ class LiveTeam:
         self.clock, self.reported = Clock.start(config), 0  # steps, idle ones included
         self.planned_on = model.trimmed(self.buffer.settled)  # the data from which plans are now drawn
         self.sampler_state, self.refits = None, 0
+        self.offered = Offered(np.asarray(model.space.allowed))
         self.floored = 0  # calls of `with_floor`
         self.unused_draws = np.zeros((0, model.dimension))  # positions for those data that no agent has had yet
 
@@ -65,7 +67,8 @@ class LiveTeam:
         self.given_config, self._compiled = config, set[Any]()  # the batch sizes and data shapes planned for so far
         if type(config.strategy) not in NAMED.values():  # compile a user's now, before its variables can change
             draws, everyone = np.zeros((planners, model.dimension)), np.arange(planners)
-            self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool))
+            briefing = Briefing.of(self.config, draws, self.clock.time)
+            self._plans(self.planned_on, draws, self.clock.epoch + 1, everyone, np.ones(planners, bool), briefing)
 
     def new_buffer(self, experience: Experience) -> StepBuffer:
         kept = experience if self.config.model.keeps_raw_rewards else experience.without_raw_rewards()
@@ -74,24 +77,49 @@ class LiveTeam:
     def renewals(self, reported: int) -> int:
         """How often forgetting has ended an epoch by then. Counts that fade stop doubling, so nothing else would."""
         return (
-            int(reported * _RENEWALS / self.half_life) if self.half_life and self.config.protocol.is_continuing else 0
+            int(reported * _RENEWALS / self.half_life)
+            if self.half_life and not self.config.plans_last_an_episode
+            else 0
         )
 
-    def act(self, agents: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """The states are those within each agent's group."""
+    def act(self, agents: np.ndarray, states: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
+        """The states are those within each agent's group. `masks` has the actions that each may take this time."""
+        if masks is not None and self.offered.add(self.groups[agents] * self.policies.shape[-1] + states, masks):
+            self.clock = self.clock.ending_if(not self.config.plans_last_an_episode)
         starts = self._starts_episode(agents, states)
         if self.clock.due or np.count_nonzero(self._needs_plan(self.clock, agents, starts)):
             self._plan(agents, starts)
+        if np.count_nonzero(starts):
+            self.stage[agents[starts]], self.ended[agents[starts]] = 0, False
         stage = self.stage[agents]
+        actions = self.policies[agents, stage, states].astype(np.int64)
+        if masks is not None:
+            for i in np.flatnonzero(~masks[np.arange(len(agents)), actions]):
+                actions[i] = self._within_mask(agents[i], states[i], actions[i], masks[i])
         if not self.config.protocol.is_continuing:
             self.stage[agents], self.last_state[agents] = stage + 1, states
-        return self.policies[agents, stage, states].astype(np.int64)
+        return actions
 
-    def with_floor(self, actions: np.ndarray, states: np.ndarray, floor: float) -> np.ndarray:
+    @with_float64
+    def _within_mask(self, agent: int, state: int, planned: int, mask: np.ndarray) -> Array:
+        """The action to take in place of one that the mask rules out."""
+        row = self.groups[agent] * self.policies.shape[-1] + state
+        if not self.offered.ever[row, planned] and not self.planned_on.visits[row].any():
+            # The plan knew nothing of this state, so any choice is as good as its own.
+            return Stream.MASKS.generator(self.seed, self.reported, agent).choice(np.flatnonzero(mask))
+        planner = np.array([0 if self.config.strategy.shared else agent])
+        allowed = self.offered.allowed.copy()
+        allowed[row] = mask
+        policies = self._new_policies(
+            self.planned_on, self.unused_draws, self.clock, planner, np.zeros(1, bool), allowed
+        )
+        return policies[0, self.stage[agent], state]
+
+    def with_floor(self, actions: np.ndarray, allowed: np.ndarray, floor: float) -> np.ndarray:
         """Each allowed action replaces the given one with the probability `floor`."""
-        coins = Stream.FLOOR.generator(self.seed, self.floored).random(len(states))
+        coins = Stream.FLOOR.generator(self.seed, self.floored).random(len(actions))
         self.floored += 1
-        chosen = coins[:, None] < floor * self.buffer.settled.space.allowed[states].cumsum(-1)
+        chosen = coins[:, None] < floor * allowed.cumsum(-1)
         return np.where(chosen.any(-1), chosen.argmax(-1), actions)
 
     def observe(self, steps: Steps, reported: int) -> None:
@@ -108,6 +136,7 @@ class LiveTeam:
         self.clock, self.floored = other.clock.restarted(), other.floored
         self.reported, self.refits, self.planned = other.reported, other.refits, other.planned
         self.stage, self.last_state, self.ended = other.stage, other.last_state, other.ended
+        self.offered.ever = other.offered.ever
         if keep_plans:
             self.clock, self.policies = other.clock, other.policies
             self.memories, self.earlier = other.memories, other.earlier
@@ -122,12 +151,14 @@ class LiveTeam:
     def _needs_plan(self, clock: Clock, agents: np.ndarray, starts: np.ndarray) -> np.ndarray:
         if self.config.plans_last_an_episode:
             return clock.needs_fresh_draw(starts, self.planned[agents])
-        return starts | (self.planned[agents] < clock.epoch_of(self.groups[agents]))
+        is_stale = self.planned[agents] < clock.epoch_of(self.groups[agents])
+        return is_stale if self.config.strategy.surveys else is_stale | starts
 
     @with_float64
     def _plan(self, agents: np.ndarray, starts: np.ndarray) -> None:
         """Give a policy to those of these agents that need one. If that fails, all stays as it was."""
         config, shared = self.config, self.config.strategy.shared
+        starts = starts & (not config.strategy.surveys)  # its plans outlast episodes
         clock = self.clock.ending_if((self.planned[agents[starts]] == self.clock.epoch).any())
         new_epoch, data, draws = clock.due, self.planned_on, self.unused_draws
 
@@ -151,37 +182,50 @@ class LiveTeam:
                 self.policies[-1:] = self._new_policies(data, draws, clock, np.zeros(1, np.int64), fresh)
             self.policies[agents] = self.policies[-1]
         self.clock, self.planned_on, self.planned[agents] = clock, data, clock.epoch
-        self.stage[agents[starts]], self.ended[agents[starts]] = 0, False
 
-    def _new_policies(self, data: Statistics, draws: Array, clock: Clock, planners: Array, fresh: Array) -> Array:
+    def _new_policies(
+        self, data: Statistics, draws: Array, clock: Clock, planners: Array, fresh: Array, allowed: Array = None
+    ) -> Array:
         """Policies for these planners. Only once all are made does it store their memories, and use up their draws."""
         config, count, sampler_state, refits = self.config, len(planners), self.sampler_state, self.refits
         if not count:  # the epoch that ended was another group's
             return config.no_policies(0)
         groups = self.groups[planners]
-        if len(draws) < (needed := draws_needed(groups)):
+        used = 0 if config.strategy.surveys else count  # a survey averages over all the draws, and uses none up
+        if len(draws) < (needed := draws_needed(groups) if used else 1):
             rng = Stream.REFIT.generator(self.seed, 0, refits)
             sampler_state, draws, _ = draw_positions(config.model, sampler_state, data, needed, rng, clock.time)
             refits += 1
-        plans = self._plans(data, dealt(draws[:count], groups), clock.epoch, planners, fresh)
+        briefing = Briefing.of(config, draws, clock.time)
+        plans = self._plans(data, dealt(draws[:count], groups), clock.epoch, planners, fresh, briefing, allowed)
         require_solved(plans.failed.any(), clock.epoch)
 
         if self.earlier:
             stored, new = (self.memories, self.earlier), (plans.memories, _without_raw_rewards(data))
             for table, rows in zip(jax.tree.leaves(stored), jax.tree.leaves(new), strict=True):
                 table[planners] = rows
-        self.sampler_state, self.unused_draws, self.refits = sampler_state, draws[count:], refits
+        self.sampler_state, self.unused_draws, self.refits = sampler_state, draws[used:], refits
         return plans.policies
 
-    def _plans(self, data: Statistics, draws: Array, epoch: Array, planners: Array, fresh: Array) -> Plans:
-        config = self.config
+    def _plans(
+        self,
+        data: Statistics,
+        draws: Array,
+        epoch: Array,
+        planners: Array,
+        fresh: Array,
+        briefing: Briefing | None,
+        allowed: Array = None,
+    ) -> Plans:
+        space = replace(self.config.model.space, allowed=self.offered.allowed if allowed is None else allowed)
+        config = replace(self.config, model=replace(self.config.model, space=space))
 
         def plan(rows: np.ndarray, size: int) -> Any:
             if (shapes := (size, data.raw_rewards and data.raw_rewards.values.shape)) not in self._compiled:
                 require_unchanged(self.given_config)
                 self._compiled.add(shapes)
             memories, earlier = jax.tree.map(lambda x: x[planners[rows]], (self.memories, self.earlier))
-            requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier)
+            requests = Requests(planners[rows], draws[rows], memories, fresh[rows], earlier, briefing)
             return plan_batch(config, data, epoch, requests, size)
 
         capacity = config.width if self.earlier else max(config.width, _BATCH)

@@ -3,14 +3,35 @@
 from dataclasses import fields
 
 from ...planning.world import World
+from .auto import Auto
 from .base import Shared, Strategy, Thompson, View
+from .bonus import Bonus
+from .greedy import Greedy
 from .optimistic import Optimistic
+from .scouts import Scouts
 from .seed import Seed
 from .ucrl import UCRL
 
-__all__ = ["NAMED", "UCRL", "Optimistic", "Seed", "Shared", "Strategy", "Thompson", "View", "World", "strategy_of"]
+__all__ = [
+    "NAMED",
+    "UCRL",
+    "Auto",
+    "Bonus",
+    "Greedy",
+    "Optimistic",
+    "Scouts",
+    "Seed",
+    "Shared",
+    "Strategy",
+    "Thompson",
+    "View",
+    "World",
+    "strategy_of",
+]
 
-NAMED: dict[str, type[Strategy]] = {kind.name: kind for kind in (Thompson, Shared, Seed, Optimistic, UCRL)}
+NAMED: dict[str, type[Strategy]] = {
+    kind.name: kind for kind in (Thompson, Auto, Shared, Seed, Optimistic, UCRL, Greedy, Bonus, Scouts)
+}
 
 
 def strategy_of(choice: str | Strategy) -> Strategy:

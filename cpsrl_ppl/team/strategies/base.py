@@ -1,7 +1,8 @@
 """The contract for a strategy, which says which world each agent plans in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from ...planning.world import World
 from ...runtime.arrays import Array
 from ...spec.experience import Experience
 from ...spec.statistics import Statistics
+from ..protocols import TeamProtocol
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class View:
     restarts: bool  # a terminal state leads back to the start
     memory: Any = None  # what `Strategy.remember` gave
     earlier: Statistics | None = None  # the data at the agent's last plan, for strategies with memory
+    outlook: Any = None  # what `Strategy.survey` gave
+    place: Array = 0  # the agent's number among its peers
 
     @classmethod
     def of(cls, posterior: ConditionalPosterior, position: Array, restarts: bool) -> Self:
@@ -50,6 +54,16 @@ class View:
         return World.of(mdp_of(self.model.space, rows, rewards), restarts=self.restarts)
 
 
+class Circumstances(NamedTuple):
+    """What a strategy that surveys is told about its team."""
+
+    peers: Array  # how many agents learn the same MDP
+    time: Array  # in joint steps
+    steps: Array  # the length of the run, or 0 if that is not known
+    key: Array  # the same for the whole team in this epoch
+    horizon: int | None  # None in the continuing protocol
+
+
 @dataclass(frozen=True)
 class Strategy:
     """Subclass this as a frozen dataclass, and define `world` with `jax.numpy`."""
@@ -58,6 +72,7 @@ class Strategy:
     shared: ClassVar[bool] = False  # one agent plans for all
     growth: ClassVar[Any] = None  # or a number: replan, within an episode too, when a count has grown by this factor
     any_layout: ClassVar[bool] = False  # `world` leaves a sample's rows as they are, so they may be short lists
+    surveys: ClassVar[bool] = False  # it defines `survey` and `earliest_replan`, and only news ends its epochs
 
     @property
     def supports_sparse_rows(self) -> bool:
@@ -75,21 +90,39 @@ class Strategy:
 
     def require_independent_plans(self, what: str) -> None:
         """Refuse to serve agents that differ, unless each plan rests on nothing but the agent's present posterior."""
-        if self.shared or self.growth is not None or type(self).remember is not Strategy.remember:
+        follows_counts = self.growth is not None and not self.surveys
+        if self.shared or follows_counts or type(self).remember is not Strategy.remember:
             why = "makes one plan for all" if self.shared else "keeps its draws in step with one pool of counts"
-            raise ValueError(f"strategy {self.label!r} {why}, so it cannot be used with {what}: use 'thompson'")
+            raise ValueError(
+                f"strategy {self.label!r} {why}, so it cannot be used with {what}: use 'thompson' or 'auto'"
+            )
 
     def world(self, view: View, key: Array) -> World:
         """The world to plan in. With m * A actions, action i of its policy is played as i % A."""
         raise NotImplementedError
 
-    def prepared(self, prior: CompiledPrior) -> Self:
+    def prepared(self, prior: CompiledPrior) -> "Strategy":
         """Fill in settings that depend on the prior, or refuse it."""
+        return self
+
+    def live(self) -> "Strategy":
+        """The strategy for a team that does not play in lockstep."""
         return self
 
     def remember(self, view: View, key: Array) -> Any:
         """What the agent keeps for `world` and its next plan. `view.memory` is the last result, or None at a start."""
         return None
+
+    def survey(self, views: Callable[[Callable[[View], Any]], Any], team: Circumstances) -> Any:
+        """Work that agents with the same data share, which `world` reads as `view.outlook`.
+
+        `views(function)` applies a function to the views at several draws of the sampled sites, and stacks the results.
+        """
+        raise NotImplementedError
+
+    def earliest_replan(self, time: Array, protocol: TeamProtocol) -> Array:
+        """The time before which no news ends an epoch that begins at this one."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

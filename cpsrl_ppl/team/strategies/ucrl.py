@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...beliefs.base import Rows
-from ...beliefs.normal import ScaleFreeRewards
+from ...inference.fitting import is_scale_free
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior
 from ...planning.extended import ExtendedWorld
@@ -48,7 +48,7 @@ class UCRL(Strategy):
         model = prior.model
         if self.reward_range is not None:
             return self
-        if isinstance(model.rewards, ScaleFreeRewards):
+        if is_scale_free(model):
             raise ValueError("a scale_free prior gives UCRL no range for the rewards: set its reward_range")
         if model.rewards and model.rewards.mean_range:
             return replace(self, reward_range=model.rewards.mean_range)
