@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from timing import row, table
 
 import cpsrl_ppl as cp
 
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    table("CSV file", "`cp.read_log`", "`pandas.read_csv`", "ratio", "in CPU time")
     with tempfile.TemporaryDirectory() as folder, fresh:
         for kind in ("integer", "text", "panel"):
             path = Path(folder, f"{kind}.csv")
@@ -80,9 +82,7 @@ def main() -> None:
                 [fresh.submit(measure, reader, path).result() for reader in readers] for _ in range(options.repeats)
             ]
             theirs, ours = np.min(runs, axis=0)
-            for name, (wall, cpu, peak) in (("read_csv", theirs), ("read_log", ours)):
-                print(f"{kind}, {name}: {wall:.2f} s, {cpu:.2f} CPU s, {peak:.2f} GB")
-            print(f"{kind}, ratio: {ours[0] / theirs[0]:.2f}, CPU {ours[1] / theirs[1]:.2f}", flush=True)
+            row(kind, *(f"{wall:.2f} s, {peak:.1f} GB" for wall, _, peak in (ours, theirs)), *(ours / theirs)[:2])
 
 
 if __name__ == "__main__":

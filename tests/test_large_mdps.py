@@ -77,6 +77,14 @@ def test_the_search_finds_the_best_of_all_policies_at_any_scale(seed, leak, disc
         np.testing.assert_allclose((found.values + found.level) / scale, best, atol=1e-9 / (1 - discount))
 
 
+def test_a_small_advantage_is_seen_in_each_class_at_a_discount_near_1():
+    """Two states that are never left. Values near 10¹³ would round the difference between their actions away."""
+    world = large.SparseWorld.of(
+        np.eye(2)[[[0, 0], [1, 1]]], None, np.array([[1, 1.001], [9, 9.001]]), np.zeros(2, bool)
+    )
+    assert large.solve(world, 1 - 1e-12, np.zeros(2, int))[0].all()
+
+
 def test_a_leak_that_no_backup_can_see_is_avoided():
     """State 0 may stay and earn 1, or earn 3 and visit state 1, which now and then falls into state 2 for good."""
     rows = np.array([[[1, 0, 0], [0, 1, 0]], [[1, 0, 1e-30]] * 2, [[0, 0, 1]] * 2])

@@ -20,7 +20,7 @@ from .stationary import ROUNDING
 from .valuation import Valuation
 
 _NEAR_ONE = 1 - 1e-8
-_SWEEPS = 64
+_SWEEPS = 64  # of each look ahead
 _MOST_ROUNDS, _IDLE_ROUNDS = 1000, 4
 _HARMLESS = 1e-3  # of the range of the rewards
 _LIKELY = 0.05  # of a row's largest probability
@@ -84,10 +84,10 @@ class SparseWorld:
 
 def solve(world: SparseWorld, discount: float | None, policy: np.ndarray) -> tuple[np.ndarray, Valuation]:
     """The best policy and its worth, starting from this one."""
-    if discount is not None or len(world.rewards) == 1:
+    if len(world.rewards) == 1 or (discount is not None and discount <= _NEAR_ONE):
         return _search(world, discount, policy)
-    policy, worth = _search(world, None, _search(world, _NEAR_ONE, policy)[0])
-    if worth.errors.max() <= _HARMLESS * world.reward_range:
+    policy, worth = _search(world, discount, _search(world, _NEAR_ONE, policy)[0])
+    if discount is not None or worth.errors.max() <= _HARMLESS * world.reward_range:
         return policy, worth
     # A trap's vast bias hides the actions that would close it for good. So also try the policy that shuns rare moves.
     is_leaky = world.over_edges(world.rows.data < 1 - _NEAR_ONE) > 0
@@ -98,6 +98,7 @@ def solve(world: SparseWorld, discount: float | None, policy: np.ndarray) -> tup
 
 
 def _search(world: SparseWorld, discount: float | None, policy: np.ndarray) -> tuple[np.ndarray, Valuation]:
+    """Howard's iteration, with bolder steps. `idle` counts the rounds since a value last rose beyond rounding."""
     worth, states = world.value(policy, discount), np.arange(len(policy))
     banned, idle = np.zeros(world.rewards.shape, bool), 0
     for count in range(_MOST_ROUNDS):
@@ -128,7 +129,7 @@ def _search(world: SparseWorld, discount: float | None, policy: np.ndarray) -> t
             candidate = np.where(np.isin(states, suspects[: -(-len(suspects) // 2)]), candidate, policy)
         else:
             if measure is worth.gain:  # if the rise is too small to see, a step in value must not undo it
-                banned[policy, states] |= candidate != policy
+                banned[policy, states] |= improves & (candidate != policy)
             banned[candidate, states] = False
             banned &= ~trial.rises_in(worth).any()
             idle = 0 if trial.beats(worth).any() else idle + 1
@@ -145,10 +146,8 @@ def _lead(
     banned: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """How far each action beats the policy's beyond rounding, and in what: the gain if any does, else the values."""
-    own = policy, np.arange(len(policy))
-    q = np.where(banned, -np.inf, world.rewards) + (1.0 if discount is None else discount) * world.expected(
-        worth.values
-    )
+    own, factor = (policy, np.arange(len(policy))), 1.0 if discount is None else discount
+    q = np.where(banned, -np.inf, world.rewards) + factor * world.expected(worth.values)
     in_value = q - q[own] - (ROUNDING * abs(world.rewards) + world.expected(errors) + errors)
     if np.ptp(worth.gain) <= worth.gain_error:
         return in_value, worth.values
