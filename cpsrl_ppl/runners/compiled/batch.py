@@ -76,7 +76,11 @@ def advance(configs: TeamConfig, envs: SimulatedEnv, keys: Array, times: Array, 
 
     def replan(states: State) -> State:
         positions = jnp.zeros((states.plans.policies.shape[1], 0))
-        new = in_each(functools.partial(loop._replan, positions=positions, ready=None), states)
+
+        def own(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
+            return loop._placed(config, env, key, loop._replan(config, env, state, positions, None, None))
+
+        new = in_each(own, states)
         return new._replace(plans=new.plans._replace(failed=new.plans.failed | states.plans.failed))
 
     def epoch(states: State) -> State:

@@ -40,8 +40,8 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
 
 def _replan_together(study: Study, config: TeamConfig) -> bool:
     """Also false for rows drawn as short lists, since `vmap` would draw their dense form too."""
-    is_exact = config.model.latents is None
-    return is_exact and config.plans_last_an_episode and study.sharing == Instant() and not config.short_rows
+    is_exact, by_episode = config.model.latents is None, config.plans_last_an_episode and not config.strategy.surveys
+    return is_exact and by_episode and study.sharing == Instant() and not config.short_rows
 
 
 def _shape(study: Study, config: TeamConfig) -> tuple[int, int]:
