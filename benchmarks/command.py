@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from timing import cold_and_warm, row, seconds, table
@@ -44,9 +43,7 @@ def small_log(rows=2000):
 
 
 def python(arguments, folder):
-    settings = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    settings |= {"XDG_CACHE_HOME": folder, "MPLCONFIGDIR": matplotlib.get_cachedir()}  # which holds its list of fonts
-    options = {"cwd": folder, "env": settings, "capture_output": True, "check": True}
+    options = {"cwd": folder, "env": os.environ | {"XDG_CACHE_HOME": folder}, "capture_output": True, "check": True}
     return functools.partial(subprocess.run, [sys.executable, *arguments], **options)
 
 

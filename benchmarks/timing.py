@@ -1,9 +1,17 @@
 """What the benchmarks share."""
 
+import os
 import resource
 import runpy
+import tempfile
 import time
 from pathlib import Path
+
+# A first call must compile, so each benchmark starts with an empty cache. Matplotlib keeps its list of fonts.
+_cache = tempfile.TemporaryDirectory()
+os.environ.setdefault("MPLCONFIGDIR", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "matplotlib")))
+os.environ["XDG_CACHE_HOME"] = _cache.name
+os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
 
 
 def seconds(function, repeats=1):
