@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-NAMES = sorted({path.stem for path in FOLDER.glob("*.py")} - {"baseline", "run", "timing"})
+NAMES = sorted({path.stem for path in FOLDER.glob("*.py")} - {"baseline", "hard_priors", "run", "timing"})
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -109,7 +109,7 @@ def test_priors_that_differ_in_one_class_each_give_their_own_numbers(families, i
             return cp.MDP(STAY, paid(numpyro.sample("level", site(0.0, 1.0)), np.ones((3, 2))))
 
         model = compile_prior(prior).model
-        density = TemperedDensity(model, model.trimmed(seen), model.trimmed(seen), np.True_)
+        density = TemperedDensity.of(model, model.trimmed(seen), model.trimmed(seen), True)
         found = -density.chains_at(np.array([[0.5]]), 1.0).potential
         assert found[0] == pytest.approx(FAMILIES[site].logpdf(0.5) + FAMILIES[paid].logpdf(2.0, 0.5))
 

@@ -16,9 +16,10 @@ import cpsrl_ppl as cp
 from cpsrl_ppl.beliefs import family_of
 from cpsrl_ppl.beliefs.fixed import FixedTransitions
 from cpsrl_ppl.runtime.arrays import with_float64
-from cpsrl_ppl.sampling.density import Chains, potential_and_grad
+from cpsrl_ppl.sampling.density import Chains
 from cpsrl_ppl.sampling.kernels import nuts
 from cpsrl_ppl.sampling.mixing import mixing
+from cpsrl_ppl.sampling.trajectory import trajectories
 
 DRAWS = 4000
 
@@ -58,13 +59,13 @@ def beta_prior():
 
 def test_nuts_matches_a_beta_and_new_counts_compile_nothing():
     cp.fit(beta_prior, flips(10, 90)).sample(8)
-    compiled = nuts._move._cache_size(), potential_and_grad._cache_size()
+    compiled = trajectories._cache_size()
     posterior = cp.fit(lambda: beta_prior(), flips(110, 190))
     draws = posterior.sample(DRAWS).transitions[:, 0, 0, 0]
     assert posterior.route == "nuts"
     agrees(draws, 111 / 302, stats.beta(111, 191).std())
     assert len(np.unique(draws)) > 0.98 * DRAWS
-    assert (nuts._move._cache_size(), potential_and_grad._cache_size()) == compiled
+    assert trajectories._cache_size() == compiled
 
 
 def test_a_team_of_1000_gets_its_own_draws_from_a_posterior_that_jumps():

@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -12,7 +13,7 @@ from ..beliefs.base import Parameters
 from ..ppl.distributions import Site
 from ..ppl.program import Program
 from ..ppl.tracing import replay
-from ..runtime.arrays import Array, aligned_empty, to_host, with_float64
+from ..runtime.arrays import Array, aligned_empty, sized_jit, to_host, wide_jit, with_float64
 from ..runtime.parallel import on_cores
 from ..spec.mdp import MDP
 from ..spec.rewards import stackable, stacked
@@ -20,6 +21,8 @@ from ..spec.statistics import Statistics
 from .latents import Latents
 from .model import ConditionalPosterior, Model
 from .prior import CompiledPrior
+
+_MOST_ENTRIES = 512  # of one table, in `mdp_entries`
 
 
 class Draws(NamedTuple):
@@ -75,16 +78,33 @@ def sampled_sites(latents: Latents, positions: np.ndarray) -> dict[str, np.ndarr
     return {name: np.reshape(value, (len(positions), -1)) for name, value in _sampled(latents, positions).items()}
 
 
-_given = jax.jit(Model.given)
+def mdp_entries(latents: Latents, positions: np.ndarray) -> np.ndarray:
+    """`[positions, entries]`: the scalar sites, and some of the numbers that set the MDP or its exact sites."""
+    return np.asarray(_mdp_entries(latents, positions))
 
 
-@jax.jit
+_given = sized_jit(Model.given)
+
+
+@wide_jit
 def _draw_block(posterior: ConditionalPosterior, key: Array, start: Array, positions: Array) -> Any:
     def draw(index: Array) -> Any:
         mdp, sites = posterior.draw(jax.random.fold_in(key, start + index), positions[index])
         return mdp.rows, stackable(mdp.reward_model, mdp.reward_shape), sites
 
     return lax.map(draw, np.arange(len(positions)))
+
+
+@wide_jit
+def _mdp_entries(latents: Latents, positions: Array) -> Array:
+    def entries(position: Array) -> Array:
+        point = latents.at(position)
+        scalars = [value for value in point.values.values() if value.size == 1]
+        tables = [jnp.ravel(table) for table in jax.tree.leaves((point.transitions, point.rewards, scalars))]
+        spread = [table[np.linspace(0, table.size - 1, min(table.size, _MOST_ENTRIES), dtype=int)] for table in tables]
+        return jnp.concatenate([jnp.zeros(0), *spread])
+
+    return lax.map(entries, positions)
 
 
 @jax.jit

@@ -18,7 +18,7 @@ from ..ppl.dependencies import ROWS, Dependencies
 from ..ppl.distributions import Plain, Site, TracedRewards
 from ..ppl.program import Program
 from ..ppl.tracing import Outputs, replay
-from ..runtime.arrays import Array, array_module, pytree, static
+from ..runtime.arrays import Array, array_module, pytree, sized_jit, static
 from ..runtime.parallel import in_blocks
 from ..runtime.streams import key_from, key_words
 from ..spec.mdp import without_rounding
@@ -129,7 +129,7 @@ class Latents:
             held[:, self.layout.enumerated] = stratum
         return in_blocks(jax.device_put(self)._draw_block, PRIOR_BLOCK, words[:count], held)
 
-    @jax.jit
+    @sized_jit
     def _draw_block(self, words: Array, held: Array) -> Array:
         def draw(key: Array, held: Array) -> Array:
             pieces: dict[str, Array] = {}

@@ -1,5 +1,6 @@
 """A prior as compiled code sees it."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -60,12 +61,20 @@ class Model:
 
     def log_evidence(self, point: Point, statistics: Statistics) -> Array:
         """The part of the log likelihood that varies with the position."""
+        return sum(self.log_evidence_by_part(point, statistics), jnp.zeros(()))
+
+    def log_evidence_by_part(self, point: Point, statistics: Statistics) -> list[Array]:
+        """Its terms from the transitions and from the rewards."""
         beliefs = ((self.transitions, point.transitions), (self.rewards, point.rewards))
-        return sum((varying.log_evidence(statistics) for fixed, varying in beliefs if fixed is None), jnp.zeros(()))
+        return [varying.log_evidence(statistics) if fixed is None else 0.0 for fixed, varying in beliefs]
 
     def condensed(self, *data: Statistics) -> list[Statistics]:
         """On the host, these data sets in the form from which `log_evidence` is read fastest, all in one shape."""
-        groups = self.space.group_count
+        groups, on_transitions = self.space.group_count, bool(self.latents and self.latents.reward_support)
+        if self.keeps_raw_rewards:
+            cells = math.prod(self.space.support.shape if on_transitions else self.space.shape)
+            runs = (seen.raw_rewards and seen.raw_rewards.in_runs(cells, on_transitions) for seen in data)
+            data = tuple(replace(seen, raw_rewards=raw) for seen, raw in zip(data, runs, strict=True))
         summaries = [{part: kind.condense(seen, groups) for part, kind in self.exchangeable} for seen in data]
         summaries = [{part: summary for part, summary in each.items() if summary is not None} for each in summaries]
         if not summaries[0]:

@@ -16,7 +16,7 @@ from ..beliefs.fixed import FixedRewards
 from ..beliefs.tied import TiedTransitions
 from ..ppl.dependencies import Dependencies
 from ..ppl.tracing import PriorFunction, TracedPrior, trace
-from ..runtime.arrays import Array, to_host, with_float64
+from ..runtime.arrays import Array, sized_jit, to_host, with_float64
 from ..runtime.limits import require_memory
 from ..runtime.streams import Stream
 from ..spec.domain import ABOVE_ZERO, ANY_REWARD, LARGEST_REWARD, RewardDomain
@@ -166,7 +166,7 @@ def _probes(latents: Latents) -> np.ndarray:
     return positions
 
 
-@jax.jit
+@sized_jit
 def _at_each(latents: Latents, positions: Array) -> Point:
     return jax.lax.map(latents.at, positions)
 

@@ -8,9 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .density import Chains
-
-DENSE_DIMENSIONS = 300
+from .density import DENSE_DIMENSIONS, Chains
 
 
 class Metric(NamedTuple):

@@ -17,15 +17,14 @@ class Mixing(NamedTuple):
     settled: bool  # that correlation is no more than noise
     drifting: bool  # the population as a whole has moved, so it was not at the target when it started
     worst: int  # the coordinate with that correlation; -1 is the potential
+    of_potential: float  # the potential's own correlation
 
 
 def mixing(start: Chains, end: Chains, continuous: int) -> Mixing:
     """The coordinates from `continuous` on are discrete, and may rightly stand still."""
     before, after = (np.column_stack([chains.position, chains.potential]) for chains in (start, end))
     count, columns = before.shape
-    pooled = np.concatenate([before, after])
-    order = np.sort(pooled, axis=0)
-    ranks = np.column_stack([np.searchsorted(order[:, i], pooled[:, i]) for i in range(columns)]) / len(pooled)
+    ranks = _ranks(np.hstack([before.T, after.T])).T / (2 * count)
     shift, spread = ranks[count:] - ranks[:count], ranks.var(0)
     correlation = np.where(spread > 0, 1 - (shift**2).mean(0) / np.maximum(2 * spread, 1e-300), 1)
     # A discrete coordinate counts by how much it varies, since one that is all but certain seldom changes. So does
@@ -37,10 +36,26 @@ def mixing(start: Chains, end: Chains, continuous: int) -> Mixing:
     drifting = (abs(shift.mean(0)) > (2 + np.sqrt(2 * np.log(columns))) * error).any()
     # Ranks hide a few stragglers. At the target, chains would climb to far higher potentials as often as they fall.
     fall = start.potential - end.potential
-    far = _FAR + 8 * np.ptp(np.percentile([start.potential, end.potential], [25, 75], axis=1), axis=0).min()
-    drifting |= continuous < columns - 1 and fall.max() > far > -fall.min()
+    if continuous < columns - 1:
+        far = _FAR + 8 * np.ptp(np.percentile([start.potential, end.potential], [25, 75], axis=1), axis=0).min()
+        drifting |= fall.max() > far > -fall.min()
     worst = int(correlation.argmax())
-    return Mixing(max(correlation[worst], 0), bool(settled), drifting, worst if worst < columns - 1 else -1)
+    largest, worst = max(correlation[worst], 0), worst if worst < columns - 1 else -1
+    return Mixing(largest, bool(settled), drifting, worst, correlation[-1])
+
+
+def count_distinct(positions: np.ndarray) -> int:
+    return len({row.tobytes() for row in positions})
+
+
+def _ranks(rows: np.ndarray) -> np.ndarray:
+    """How many entries of its row are less than each."""
+    rows = np.ascontiguousarray(rows)
+    order, ranks = rows.argsort() + rows.shape[1] * np.arange(len(rows))[:, None], np.empty(rows.size)
+    ascending = rows.ravel()[order]
+    is_first = ascending != np.roll(ascending, 1, 1)
+    ranks[order] = np.maximum.accumulate(is_first * np.arange(rows.shape[1]), 1)
+    return ranks.reshape(rows.shape)
 
 
 def r_hat_of_sites(latents: Latents, positions: np.ndarray) -> float:

@@ -5,12 +5,10 @@ gets a Laplace approximation, whose log weight is its estimated mass.
 """
 
 import numpy as np
-import scipy
 
 from ..runtime.arrays import joined
-from .density import Chains, TemperedDensity
+from .density import DENSE_DIMENSIONS, Chains, TemperedDensity
 from .gaussians import Gaussians
-from .metric import DENSE_DIMENSIONS
 from .optimise import minimise
 
 _MOST_MODES = 12
@@ -29,11 +27,17 @@ def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np
     draws[:, density.layout.gibbs] = like[density.layout.gibbs]
     potentials, third = density.chains_at(draws, 1.0).potential, count // 3
     chosen = [*range(count - 2 * third), *np.argsort(potentials)[:third]]
-    scores = draws / np.maximum(draws.std(0), 1e-300)
-    distances = np.where(np.isfinite(potentials), scipy.spatial.distance.cdist(scores[chosen], scores).min(0), -1)
+    scores = (draws - draws.mean(0)) / np.where(np.ptp(draws, axis=0) > 0, draws.std(0), np.inf)
+    squares = (scores**2).sum(1)
+
+    def distances_to(some: list[int]) -> np.ndarray:
+        """Squared, to the nearest of them."""
+        return squares + (squares[some, None] - 2 * scores[some] @ scores.T).min(0)
+
+    distances = np.where(np.isfinite(potentials), distances_to(chosen), -1)
     for _ in range(third):
         chosen.append(distances.argmax())
-        distances = np.minimum(distances, np.linalg.norm(scores - scores[chosen[-1]], axis=1))
+        distances = np.minimum(distances, distances_to(chosen[-1:]))
     return draws[chosen]
 
 
@@ -52,11 +56,15 @@ def find_modes(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, 
 
 
 def _laplace(density: TemperedDensity, optimum: Chains, scale: np.ndarray) -> Gaussians | None:
-    """By central differences of the gradient. None if the optimum is a saddle, or its curvature is not finite."""
+    """By differences of the gradient. None if the optimum is a saddle, or its curvature is not finite."""
     d, steps = len(scale), 1e-4 * scale
     offsets = np.eye(d, len(optimum.position)) * steps[:, None]
-    above, below = np.split(density.chains_at(optimum.position + np.vstack([offsets, -offsets]), 1.0).gradient, 2)
-    hessian = (above - below)[:, :d] / (2 * steps[:, None])
+
+    def change(sign: int) -> np.ndarray:
+        return (density.chains_at(optimum.position + sign * offsets, 1.0).gradient - optimum.gradient)[:, :d]
+
+    # A whole matrix may be ill-conditioned, so its differences are central.
+    hessian = (change(1) if d > DENSE_DIMENSIONS else (change(1) - change(-1)) / 2) / steps[:, None]
     if not (np.isfinite(hessian).all() and (np.diag(hessian) > 0).all()):
         return None
     if d > DENSE_DIMENSIONS:

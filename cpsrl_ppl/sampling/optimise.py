@@ -25,7 +25,7 @@ def minimise(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray) ->
         for _ in range(_ITERATIONS):
             gradient = chains.gradient[:, :d] * scale
             direction = -_inverse_hessian_times(gradient, moves, changes, curvature)
-            slope = (gradient * direction).sum(-1)
+            slope = np.vecdot(gradient, direction)
             converged |= (-slope < _TOLERANCE) & (informed | ~gradient.any(-1))
             if not (active := np.flatnonzero(~converged & (length > 1e-10))).size:
                 break
@@ -35,11 +35,11 @@ def minimise(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray) ->
             enough = trial.potential <= chains.potential[active] + 1e-4 * length[active] * slope[active]
             good = enough & np.isfinite(trial.gradient).all(-1)
             change = trial.gradient[:, :d] * scale - gradient[active]
-            convex = good & ((step * change).sum(-1) > 0)
+            convex = good & ((bend := np.vecdot(step, change)) > 0)
             learnt = active[convex]
             moves[:, learnt] = np.concatenate([moves[1:, learnt], step[None, convex]])
             changes[:, learnt] = np.concatenate([changes[1:, learnt], change[None, convex]])
-            curvature[learnt] = (step * change).sum(-1)[convex] / (change**2).sum(-1)[convex]
+            curvature[learnt] = (bend / np.vecdot(change, change))[convex]
             informed[learnt] = True
             length[active] = np.where(convex, 1, length[active] * np.where(good, 2, 0.25))
             for part, new in zip(chains, trial, strict=True):
@@ -49,12 +49,12 @@ def minimise(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray) ->
 
 def _inverse_hessian_times(gradient: np.ndarray, moves: np.ndarray, changes: np.ndarray, curvature: Array) -> Array:
     """The two-loop recursion. Slots of the memory that are still empty have no effect."""
-    products = (moves * changes).sum(-1, keepdims=True)
+    products = np.vecdot(moves, changes)[..., None]
     weights, result, shares = np.where(products > 0, 1 / products, 0), gradient.copy(), []
-    for move, change, weight in zip(moves[::-1], changes[::-1], weights[::-1], strict=True):
-        shares.append(weight * (move * result).sum(-1, keepdims=True))
+    for move, change in zip((weights * moves)[::-1], changes[::-1], strict=True):
+        shares.append(np.vecdot(move, result)[:, None])
         result -= shares[-1] * change
     result *= curvature[:, None]
-    for move, change, weight, share in zip(moves, changes, weights, shares[::-1], strict=True):
-        result += move * (share - weight * (change * result).sum(-1, keepdims=True))
+    for move, change, share in zip(moves, weights * changes, shares[::-1], strict=True):
+        result += move * (share - np.vecdot(change, result)[:, None])
     return result

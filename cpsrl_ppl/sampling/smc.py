@@ -10,11 +10,14 @@ from ..spec.statistics import Statistics
 from ..storage.archive import Arrays, nested, under
 from ..storage.records import pack_statistics, unpack_statistics
 from .base import Evidence, Health, Refit, Sampler, Trace
-from .density import BLOCK, Chains, TemperedDensity
+from .density import Chains, TemperedDensity
 from .evidence import bridge
 from .gaussians import Gaussians
+from .hardware import single_threaded_blas
 from .metric import Metric
+from .mixing import count_distinct
 from .tempering import SMCState, Tempering
+from .trajectory import COHORT
 
 _GOOD_BRIDGE = 0.15  # above this error, the tempering's own estimate of the evidence may be the better one
 
@@ -33,6 +36,7 @@ class SMC(Sampler):
         chains = density.chains_at(model.latents.draw(rng, self.chains, stratum), 0.0)
         return SMCState(chains, nothing, False, Metric.unit(d), max(d, 1) ** -0.25, 0, None, 0, Evidence(0.0, 0.0))
 
+    @single_threaded_blas()
     def update(
         self, model: Model, state: SMCState, statistics: Statistics, count: int, rng: np.random.Generator
     ) -> Refit:
@@ -42,12 +46,11 @@ class SMC(Sampler):
         if _is_prior(model, statistics):
             draws, health = model.latents.draw(rng, rounds * size), Health(ess=rounds * size)
         else:
-            old = model.trimmed(state.statistics, statistics.capacity)
-            density = TemperedDensity.of(model, old, statistics, state.has_factors)
+            density = TemperedDensity.of(model, state.statistics, statistics, state.has_factors)
             run = Tempering(density, state, int(statistics.visits.sum()), rng, self.moves)
             draws, health = np.concatenate([run.next_round() for _ in range(rounds)]), run.health
             state = run.state(statistics)
-        distinct = len(np.unique(draws, axis=0)) if model.latents.layout.continuous else len(draws)
+        distinct = count_distinct(draws) if model.latents.layout.continuous else len(draws)
         return Refit(state, draws.reshape(rounds, size, -1), health._replace(distinct=distinct, draws=len(draws)))
 
     def trace(self, model: Model, state: SMCState, chains: int, draws: int, rng: np.random.Generator) -> Trace:
@@ -57,11 +60,11 @@ class SMC(Sampler):
             drawn = density.chains_at(model.latents.draw(rng, chains * draws), 1.0)
             stats = {"lp": -drawn.potential.reshape(chains, draws), "diverging": np.zeros((chains, draws), bool)}
             return Trace(drawn.position.reshape(chains, draws, -1), stats)
-        run = Tempering(density, state._replace(chains=state.chains.take(slice(BLOCK))), 0, rng, self.moves)
+        run = Tempering(density, state._replace(chains=state.chains.take(slice(COHORT))), 0, rng, self.moves)
         run.beta, run.metric = 1.0, state.metric.adapted(state.chains)
         tuning, steps = run.tuning(), []
         for _ in range(draws):
-            stats = {"diverging": np.zeros(BLOCK, bool)}
+            stats = {"diverging": np.zeros(COHORT, bool)}
             for info in run.move(tuning):
                 stats = {"diverging": info.diverged, "energy": info.energy, "tree_depth": info.depth}
             steps.append(Trace(run.chains.position, stats | {"lp": -run.chains.potential}))
@@ -112,5 +115,4 @@ def _is_prior(model: Model, statistics: Statistics) -> bool:
 
 
 def _density_of(model: Model, state: SMCState) -> TemperedDensity:
-    statistics = model.trimmed(state.statistics)
-    return TemperedDensity.of(model, statistics, statistics, True)
+    return TemperedDensity.of(model, state.statistics, state.statistics, True)

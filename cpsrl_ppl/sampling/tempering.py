@@ -11,7 +11,6 @@ take a few long steps without weights, and their moves alone carry them along. T
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.special
 
@@ -22,15 +21,13 @@ from .base import Evidence, Health
 from .density import Chains, TemperedDensity
 from .evidence import bridge
 from .gaussians import Gaussians
-from .kernels import KERNELS
-from .kernels.base import TrajectoryInfo, Tuning
 from .kernels.mode_jump import ModeJump
-from .kernels.nuts import MAX_DEPTH, off_resonance
 from .metric import Metric
-from .mixing import Mixing, mixing
+from .mixing import Mixing, count_distinct
 from .modes import find_modes, prior_starts
+from .population import ACCEPTANCE, Aim, Population
+from .trajectory import MAX_DEPTH
 
-_ACCEPTANCE = (0.8, 0.9, 0.96, 0.99)  # the targets for NUTS. After trouble, the sampler goes up a level
 _DIVERGENT_SHARE = 0.02
 _MOST_STAGES = 2000
 _LONG_WAY = 50  # after so many stages, and so many again, it tries to go straight to the modes
@@ -51,27 +48,25 @@ class SMCState(NamedTuple):
     has_factors: bool  # False until they are conditioned on the prior's factors too
     metric: Metric
     step_size: float
-    acceptance_level: int  # an index into `_ACCEPTANCE`
+    acceptance_level: int  # an index into `ACCEPTANCE`
     modes: Gaussians | None  # if there are several
     searched_at: int  # the number of steps in the data at the last search for modes
     evidence: Evidence  # from the stages' weights. Its error is infinite once chains have gone by other ways
 
 
-class Tempering:
+class Tempering(Population):
     """The changing state of one refit, to data of so many `steps`."""
 
     def __init__(
         self, density: TemperedDensity, state: SMCState, steps: int, rng: np.random.Generator, moves: int
     ) -> None:
-        self.density, self.layout, self.steps, self.rng, self.least_moves = density, density.layout, steps, rng, moves
-        self.chains, self.metric, self.modes, self.evidence = state.chains, state.metric, state.modes, state.evidence
-        self.step_size, self.acceptance_level = state.step_size, state.acceptance_level
+        tuned = state.metric, state.step_size, state.acceptance_level, state.modes
+        super().__init__(density, 0.0, state.chains, *tuned, moves, rng)
+        self.steps, self.evidence, self.health = steps, state.evidence, Health()
         self.searched_at, self.is_first = state.searched_at, not state.has_factors
         self.old_steps = int(np.sum(state.statistics.visits))
         has_faded = state.statistics.visits.dtype.kind == "f"  # then the data change, though their total may not
         self.is_new = self.is_first or steps != self.old_steps or has_faded
-        self.beta, self.health = 0.0, Health()
-        self.kernels = [kernel for kernel in KERNELS if kernel.applies_to(self.layout)]
 
     def state(self, statistics: Statistics) -> SMCState:
         level = max(self.acceptance_level - (self.health.repairs == 0 and self.health.divergences == 0), 0)
@@ -91,15 +86,16 @@ class Tempering:
         """One healthy draw from each chain. An unhealthy round becomes warm-up, and the next takes smaller steps."""
         copies, failures, size = self._reach_the_data(), 0, len(self.chains.position)
         while True:
-            mixed, divergences, depth = self._mix()
+            is_proved = (self.health.ess or not self.is_new) and not failures
+            mixed, divergences, depth = self.mix(Aim.DRAWS if is_proved else Aim.PROOF)
             diverging = divergences > _DIVERGENT_SHARE * 2 * size
-            distinct = not self.layout.continuous or len(np.unique(self.chains.position, axis=0)) > 0.9 * size
+            distinct = not self.layout.continuous or count_distinct(self.chains.position) > 0.9 * size
             if mixed.settled and distinct and not (mixed.drifting or diverging):
                 break
             failures, copies = failures + 1, 1.0
-            if failures > len(_ACCEPTANCE) + 1:
+            if failures > len(ACCEPTANCE) + 1:
                 raise ConvergenceError(self._advice(mixed, diverging, depth))
-            self.acceptance_level = min(self.acceptance_level + (diverging or not mixed.drifting), len(_ACCEPTANCE) - 1)
+            self.acceptance_level = min(self.acceptance_level + (diverging or not mixed.drifting), len(ACCEPTANCE) - 1)
             self.health = self.health._replace(repairs=self.health.repairs + 1)
         if self.modes and self.is_new and not (self.health.ess or self.layout.has_gibbs):
             self._require_every_mode(self.modes)
@@ -112,26 +108,9 @@ class Tempering:
             divergences=so_far.divergences + divergences,
             ess=so_far.ess + size / inflation,
             tree_depth=max(so_far.tree_depth, depth),
+            moves=self.moves,
         )
         return self.chains.position
-
-    def tuning(self) -> Tuning:
-        factor = self.metric.factor() if self.layout.continuous else np.zeros((2, 0))
-        if not (self.modes and self.beta == 1):
-            return Tuning(factor, self.step_size)
-        # Mostly by the modes' estimated masses. Even shares let a chain leave a mode whose mass is underestimated,
-        # and so does a component for the chains as they are, if their mode is far from Gaussian.
-        proposal = self.modes.joined_by(self.modes._replace(log_weights=0 * self.modes.log_weights), 0.15)
-        return Tuning(factor, self.step_size, proposal.joined_by(Gaussians.fitted(self.chains, factor), 0.1))
-
-    def move(self, tuning: Tuning, all_kernels: bool = True) -> list[TrajectoryInfo]:
-        """Apply each kernel once."""
-        infos = []
-        for kernel in self.kernels:
-            if all_kernels or kernel.in_every_move:
-                self.chains, info = kernel.move(self.density, self.beta, self.chains, tuning, self.rng)
-                infos += [info] if info else []
-        return infos
 
     def _reach_the_data(self) -> float:
         """Temper up to a `beta` of 1, and see to the modes. Gives the copies per chain of the last resampling."""
@@ -144,10 +123,11 @@ class Tempering:
                 break
             if self.health.stages % _LONG_WAY == 0 and not self.layout.has_gibbs and self._go_straight_to_modes():
                 return 1.0
-            self._mix()
+            self.mix(Aim.WEIGHTS)
         has_grown = self.steps >= _SEARCH_GROWTH * self.searched_at
-        if self.is_new and (has_grown or self.health.stages >= _SURPRISING_STAGES or self.modes):
-            self._search(afresh=has_grown or self.health.stages >= _SURPRISING_STAGES)
+        afresh = has_grown or self.health.stages >= _SURPRISING_STAGES
+        if self.is_new and (afresh or self.modes):
+            self._search(afresh)
             self._spread_over_modes()
         return copies
 
@@ -188,41 +168,18 @@ class Tempering:
         while self.beta < 1:
             self.beta = min(_ANNEALING_GROWTH * (held + self.beta) - held, 1.0)
             self.chains = self.density.chains_at(self.chains.position, self.beta)
-            self._mix()
+            self.mix(Aim.PROOF)
             self.health = self.health._replace(stages=self.health.stages + 1)
         self.evidence = self.evidence._replace(error=np.inf)
         return 1.0
 
     def _any_possible_start(self) -> tuple[Chains, Chains]:
         """The data rule out every chain, so begin again from many prior draws, some of which they may allow."""
-        model, nothing = self.density.model, self.density.new.cleared()
+        model, self.density = self.density.model, self.density.from_the_prior()
         assert model.latents is not None
-        self.density = jax.device_put(self.density._replace(old=nothing, old_has_factors=np.False_))
         draws = model.latents.draw(self.rng, 8192, self.chains.position[0, self.layout.enumerated])
         self.beta, self.evidence = 0.0, Evidence(0.0, 0.0)
         return self.density.chains_at(draws, 0.0), self.density.chains_at(draws, 1.0)
-
-    def _mix(self) -> tuple[Mixing, int, int]:
-        """Move until the start is forgotten. Also gives the divergences and depth of the last two moves."""
-        start = self.chains
-        recent: list[TrajectoryInfo] = []
-        self.metric = self.metric.adapted(start)
-        tuning = self.tuning()
-        for move in range(1, (16 if self.beta == 1 else 6) * 2**self.acceptance_level + self.least_moves):
-            step = off_resonance(self.step_size) if self._may_anneal else self.step_size
-            for info in self.move(tuning._replace(step_size=step), move == 1 or move > self.least_moves):
-                recent = [*recent[-1:], info]
-                self._adapt_step(info.acceptance)
-            if move >= self.least_moves and (mixed := mixing(start, self.chains, self.layout.continuous)).settled:
-                break
-        self.health = self.health._replace(moves=self.health.moves + move)
-        depth = max((int(info.depth.max()) for info in recent), default=0)
-        return mixed, sum(int(info.diverged.sum()) for info in recent), depth
-
-    def _adapt_step(self, acceptance: float) -> None:
-        """Rejections grow about as the step's square. To stay stable, make half of the correction that implies."""
-        ratio = (1 - _ACCEPTANCE[self.acceptance_level]) / max(1 - acceptance, 1e-3)
-        self.step_size = float(np.clip(self.step_size * (0.25 if acceptance < 0.2 else min(ratio**0.25, 2)), 1e-8, 2))
 
     def _search(self, afresh: bool, always: bool = False) -> None:
         """Optimise a few chains and the known modes on the new data, and `afresh` some prior draws too."""

@@ -12,6 +12,7 @@ from ..runtime.arrays import Array, array_module, block_of, pytree
 from .steps import Steps
 
 _LENGTH = {np: "minlength", jnp: "length"}  # what each calls the size of a `bincount`
+_LONGEST_RUN = 64
 
 
 @pytree
@@ -135,6 +136,29 @@ class RawRewards:
     def with_capacity(self, capacity: int) -> Self:
         pairs, values, next_states = jax.tree.map(lambda column: np.pad(column, (0, capacity - self.size)), self.used)
         return type(self)(pairs, values, np.int64(self.size), next_states)
+
+    @property
+    def run_length(self) -> int:
+        return math.prod(self.values.shape[1:])
+
+    def in_runs(self, cells: int, by_next_state: bool) -> Self:
+        """On the host, with `values` in rows that each have one pair, and perhaps one next state, and end in NaNs.
+
+        What a density computes from its parameters alone is then done once for a row. There are at most `cells` kinds
+        of row, and the shapes depend only on that and on the capacity.
+        """
+        own, capacity = self if by_next_state else replace(self, next_states=None), len(self.values)
+        length = min(1 << max(capacity // (16 * cells), 1).bit_length() - 1, _LONGEST_RUN)
+        if length == 1:
+            return own
+        pairs, values, after = own.used
+        kinds = pairs.astype(np.int64) << 32 | (0 if after is None else after)
+        order = np.argsort(kinds, kind="stable")
+        column = (np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])) % length
+        table, firsts = np.full((capacity // length + cells, length), np.nan), order[column == 0]
+        table[np.cumsum(column == 0) - 1, column] = values[order]
+        pairs, after = jax.tree.map(lambda each: np.pad(each[firsts], (0, len(table) - len(firsts))), (pairs, after))
+        return type(self)(pairs, table, np.int64(len(firsts)), after)
 
 
 @pytree

@@ -16,6 +16,8 @@ class Tuning(NamedTuple):
     factor: np.ndarray  # a root of its covariance, as a matrix or a diagonal, stacked on its inverse
     step_size: float
     modes: Gaussians | None = None  # a proposal that covers every mode, if several are known
+    steps: int = 0  # the length of every trajectory, or 0 to stop each at its U-turn
+    stragglers: int = 0  # how many chains of a cohort may have their trajectories cut short
 
 
 class TrajectoryInfo(NamedTuple):

@@ -9,8 +9,8 @@ from jax import lax
 
 from ...inference.layout import Layout
 from ...runtime.arrays import Array
-from ...runtime.parallel import in_blocks
-from ..density import BLOCK, Chains, TemperedDensity
+from ..density import Chains, TemperedDensity
+from ..hardware import over_chains
 from .base import Kernel, Tuning
 
 _LEAST_UPDATES = 16  # with few coordinates, each is updated several times in a sweep
@@ -38,7 +38,9 @@ class Gibbs(Kernel):
         anywhere = np.ceil(rng.random(shape) * (np.where(np.isfinite(size), size, 2) - 1))
         offsets = np.where((size == 2) | (np.isfinite(size) & (rng.random(shape) < 0.5)), anywhere, nearby)
         sweep = functools.partial(_sweep, density, beta, columns, low, size)
-        positions = in_blocks(sweep, BLOCK, chains.position, chains.potential, offsets, rng.logistic(size=shape))
+        positions = over_chains(
+            density.model, sweep, chains.position, chains.potential, offsets, rng.logistic(size=shape)
+        )
         return density.chains_at(positions, beta), None
 
 

@@ -16,7 +16,7 @@ class DifferenceJump(Kernel):
     ) -> tuple[Chains, None]:
         position = chains.position
         movers, guides = rng.permutation(len(position)).reshape(2, -1)
-        step = position[rng.choice(guides, len(movers))] - position[rng.choice(guides, len(movers))]
+        step = np.subtract(*position[guides[rng.integers(len(guides), size=(2, len(movers)))]])
         step[:, density.layout.continuous :] = 0
         proposed = density.chains_at(position[movers] + step, beta)
         return chains.accepting(movers, proposed, chains.potential[movers] - proposed.potential, rng), None
