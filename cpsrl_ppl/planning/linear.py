@@ -30,7 +30,7 @@ class LeakyChain:
         self._factors = None
         if self._is_direct or part.sum() > len(leak) / 2:
             system = sparse.csr_array((1 + _NUDGE) * sparse.eye_array(len(leak)) - part)
-            self._factors = splu(system.T, diag_pivot_thresh=0, relax=1, panel_size=4)
+            self._factors = splu(system.T, _ordering(system), diag_pivot_thresh=0, relax=1, panel_size=4)
 
     def leaks_soon(self) -> bool:
         """Any positive vector that falls by a half at each jump, on average, bounds the expected number of jumps."""
@@ -111,6 +111,12 @@ def _fills_little(moves: sparse.csr_array) -> bool:
     place = np.empty(S)
     place[reverse_cuthill_mckee(links, symmetric_mode=True)] = np.arange(S)
     return bool(np.square(place[sources(links)] - place[links.indices]).sum() <= 4.0 * S * links.nnz)
+
+
+def _ordering(system: sparse.csr_array) -> str:
+    """Minimum degree fills in least, but is quadratic in a hub's links. COLAMD sets aside hubs past this size."""
+    most = max(np.diff(system.indptr).max(), np.bincount(system.indices).max())
+    return "COLAMD" if most > 10 * system.shape[0] ** 0.5 else "MMD_AT_PLUS_A"
 
 
 def _backbone(jumps: sparse.csr_array) -> sparse.csr_array:
