@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import envs
 from ..ppl.tracing import PriorFunction, explained
+from ..priors.fitted import Fitted
 from ..runtime.arrays import with_float64
 from ..runtime.extras import require
 from ..spec.mdp import MDP
@@ -25,6 +26,8 @@ def load_prior(name: str) -> PriorFunction:
     path, function = _load(name, "prior")
     if not callable(function):
         raise TypeError(f"{name} is a {type(function).__name__}, not a function")
+    if isinstance(function, Fitted):  # one of ours, which a wrapper would hide
+        return function
 
     @functools.wraps(function)
     def prior() -> MDP:

@@ -35,12 +35,15 @@ def visits(result: Result) -> xr.DataArray:
 
 
 def epoch_bound(run: Run) -> xr.DataArray:
-    """The most epochs that the continuing protocol's schedule allows, by team size and step."""
+    """The most epochs that the continuing protocol's schedule allows any of the strategies, by team size and step."""
     settings = first_rule(run).settings
     if settings["protocol"] != "continuing":
         raise ValueError("only the continuing protocol has a bound on its epochs: an episodic team plans each episode")
     pairs, steps = settings["states"] * settings["actions"], run.data["step"]
     agents, groups, schedule = run.data["agents"], settings.get("groups", 1), SCHEDULES[settings["schedule"]]
     if settings.get("sharing", "").startswith("Network"):  # each agent keeps the schedule for itself
-        return (agents * schedule.most_epochs(groups * pairs, agents, steps)).rename("epoch_bound")
-    return (groups * schedule.most_epochs(pairs, agents, steps)).rename("epoch_bound")
+        doubling = agents * schedule.most_epochs(groups * pairs, agents, steps)
+    else:
+        doubling = groups * schedule.most_epochs(pairs, agents, steps)
+    growth = min([2, *settings.get("growth", {}).values()])  # a strategy may replan before a count has doubled
+    return (doubling / np.log2(growth) if growth > 1 else steps + 0 * agents).rename("epoch_bound")

@@ -15,6 +15,7 @@ from .model_checks import calibration, predictive_checks, sampler_health
 from .regret import (
     diversity,
     epochs,
+    learning_curve,
     paper_figure,
     regret_by_size,
     regret_by_time,
@@ -37,6 +38,7 @@ __all__ = [
     "explored",
     "gain",
     "identification",
+    "learning_curve",
     "mdp_graph",
     "mean_rewards",
     "paper_figure",

@@ -1,6 +1,7 @@
 """The team: regret against time and against size, diversity and epochs. Bands and bars are two standard errors."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ..diagnostics import epoch_bound
 from ..diagnostics.results import first_rule
 from ..results.run import Run
 from .style import (
+    BLUE,
     GREY,
     RED,
     REFERENCE,
@@ -24,6 +26,9 @@ from .style import (
     new_figure,
     panel,
 )
+
+if TYPE_CHECKING:
+    from ..runners.gymnasium.train import Training
 
 _MOST_POINTS = 250
 
@@ -90,6 +95,16 @@ def epochs(run: Run, ax: Axes = None, *, strategy: str | None = None) -> Figure:
         ax.plot(values["step"], values, **style)
     ax.plot(bound["step"], bound, label="bound", **REFERENCE)
     ax.set_ylim(bottom=0)
+    return finished(ax)
+
+
+def learning_curve(training: "Training", ax: Axes = None) -> Figure:
+    """What the episodes of `cp.train` paid, in the order in which they ended, and the running mean."""
+    ax, rewards = panel(ax, "episodes of all agents", "reward in an episode"), training.episodes["reward"].astype(float)
+    rewards.index += 1
+    shown, window = rewards[:: len(rewards) // 2000 + 1], max(len(rewards) // 20, 1)
+    ax.plot(shown, ".", color=GREY, alpha=0.3, markersize=3, label="one episode")
+    ax.plot(rewards.rolling(window, 1).mean()[shown.index], color=BLUE, label=f"mean of the last {window:,}")
     return finished(ax)
 
 

@@ -49,6 +49,8 @@ def chapter(result: Result) -> Chapter:
             about += f" Each team starts from a log of {counted(logged, 'step')}, which its data below include."
         if len(names := list(settings["strategies"])) > 1:
             about += f" The strategy is {names[0]} where no other is named."
+        if chosen := settings["strategies"].get("auto"):
+            about += f" Here auto chose {chosen}."
         if "sharing" in settings:
             about += f" The sharing rule is {result.under().settings['sharing']} where no other is named."
         sections = {"The team": _team(result.under()), "Communication": _communication(result)}
@@ -69,6 +71,8 @@ def _team(run: Run) -> Iterator[Card]:
     if len(sizes) > 1:
         reading = "Lower is better, and the dashed line is the paper's 1/√n."
         floor = " The first episode is played on the same knowledge whatever n is, so it sets a floor (dotted)."
+        if next(iter(run.settings["strategies"])) in run.settings.get("growth", {}):
+            floor = " The dotted line is the first episode, in which this team already learns."
         yield Card("Regret against team size", reading + floor * episodic, figures.regret_by_size(run))
     reading = (
         f"The theorems bound the team's regret by {'H' if episodic else 'D'}·√(SA·nT) for a Dirichlet prior, and by √S "

@@ -77,7 +77,8 @@ def settings(result: Result) -> dict[str, str]:
         return {"route": result.route} | {
             k: number(v) for k, v in (result.health._asdict() if result.health else {}).items()
         }
-    shown = {name: value for name, value in result.settings.items() if name not in ("routes", "swept", "versions")}
+    hidden = ("routes", "swept", "versions", "growth")
+    shown = {name: value for name, value in result.settings.items() if name not in hidden}
     shown |= {
         "prior": shown["prior"].rpartition("<locals>.")[2],
         "strategies": ", ".join(shown["strategies"].values()),

@@ -18,6 +18,7 @@ from ..analysis.run_summaries import summarise_run
 from ..analysis.scaling import difference_table, regret_table, slope_table
 from ..inference.prior import compile_prior
 from ..ppl.tracing import PriorFunction
+from ..priors.fitted import Fitted
 from ..runners.compiled.loop import RegretTotals
 from ..runners.compiled.truth import prior_as_told
 from ..runners.sweep.study import Study
@@ -96,6 +97,8 @@ class Run:
         elif space.groups:
             variables["group_regret"] = (*axes, "group"), records[..., 0, -1:]
             coords["group"] = labels(space.group_labels)
+        growth = {name: each.growth for name, each in study.strategies.items() if each.growth is not None}
+        function = function.start if isinstance(function, Fitted) else function
         settings = {
             "prior": getattr(getattr(function, "func", function), "__qualname__", type(function).__name__),
             "route": prior.routing.route,
@@ -110,6 +113,7 @@ class Run:
             "env": "fixed" if study.env else f"drawn from the {'posterior' if study.start else 'prior'}",
             **({"logged_steps": study.start.steps} if study.start else {}),
             "strategies": {name: repr(strategy) for name, strategy in study.strategies.items()},
+            **({"growth": growth} if growth else {}),
             "agents": study.agents,
             "replications": study.replications,
             "seed": study.seed,

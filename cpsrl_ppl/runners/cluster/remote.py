@@ -110,8 +110,8 @@ class RemoteCoordinator:
     def health(self) -> Health:
         return self._call("health")
 
-    def act(self, states: Any, *, agents: Any = None) -> np.ndarray:
-        return self._call("act", states, agents=agents)
+    def act(self, states: Any, *, agents: Any = None, mask: Any = None) -> np.ndarray:
+        return self._call("act", states, agents=agents, mask=mask)
 
     def observe(self, *steps: Any, report_id: str | int | None = None, **options: Any) -> None:
         """Give a `report_id` if the agent itself may be restarted and send the report again."""

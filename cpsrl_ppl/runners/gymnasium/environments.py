@@ -5,6 +5,9 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+import numpy as np
+
 from ...runtime.checks import whole_number
 from ...runtime.extras import require
 from ...spec.toy_text import layers
@@ -24,6 +27,11 @@ def vectorised(env: Any, agents: int | None, protocol: TeamProtocol | None) -> I
             raise ValueError(f"agents is {agents}, but the vector environment holds {env.num_envs}")
         if not _are_distinct(getattr(env.unwrapped, "envs", ())):
             raise ValueError("the vector environment holds the same environment twice: make one for each agent")
+        if autoreset_mode(env) == "SAME_STEP" and _reuses_its_observation(env.unwrapped):
+            raise ValueError(
+                "the environment writes each observation into the same array, so in SameStep autoreset mode the reset "
+                "overwrites an episode's last one: use another mode, or return a copy"
+            )
         yield env, protocol or Episodic(_vector_time_limit(env) or _HORIZON)
         return
     with contextlib.ExitStack() as made:
@@ -39,6 +47,22 @@ def vectorised(env: Any, agents: int | None, protocol: TeamProtocol | None) -> I
         # This mode reads an episode's last observation before the reset, which may write over the same buffer.
         makers = [lambda each=each: each for each in copies]
         yield gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="Disabled"), protocol
+
+
+def autoreset_mode(envs: Any) -> str:
+    """The attribute is surer than the metadata, which some releases of Gymnasium share between vector environments."""
+    modes = require("gymnasium.vector", extra="gymnasium").AutoresetMode
+    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode", modes.NEXT_STEP)
+    return modes(mode).name
+
+
+def _reuses_its_observation(envs: Any) -> bool:
+    if not hasattr(envs, "env_fns"):
+        return False
+    with contextlib.nullcontext(envs.envs[0]) if hasattr(envs, "envs") else envs.env_fns[0]() as env:
+        first, second = env.reset()[0], env.reset()[0]
+    parts = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return (isinstance(first, dict | list) and first is second) or any(np.shares_memory(*pair) for pair in parts)
 
 
 def _are_distinct(envs: Any) -> bool:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.extras import require
 from ...runtime.streams import Stream
 from ..live.coordinator import Coordinator
+from .environments import autoreset_mode
 from .infos import entries, masks_of
 from .numbering import Numbering
 
@@ -23,12 +23,9 @@ class VectorEnvRunner:
     """A vector environment in any of Gymnasium's autoreset modes, with a record of its episodes."""
 
     def __init__(self, envs: Any, seed: int) -> None:
-        self.envs, modes = envs, require("gymnasium.vector", extra="gymnasium").AutoresetMode
+        self.envs, self.mode = envs, autoreset_mode(envs)
         self.observations = Numbering(envs.single_observation_space, "observation")
         self.actions = Numbering(envs.single_action_space, "action")
-        # The attribute is surer: some releases of Gymnasium share one metadata between vector environments.
-        mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode", modes.NEXT_STEP)
-        self.mode = modes(mode).name
         first_seed = int(Stream.GYMNASIUM.generator(seed).integers(2**32))  # environment i gets this plus i
         seen, info = envs.reset(seed=first_seed)
         self.states, self.masks = self.observations.indices(seen), masks_of(info, self.actions, envs.num_envs)
