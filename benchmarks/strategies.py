@@ -95,11 +95,12 @@ def against_thompson(problems, others=()):
     ratios = []
     for name, problem in problems.items():
         applies = others if cp.routes(problem.prior)["route"].eq("conjugate").all() else ()
-        regrets = problem.regrets(["thompson", "auto", *applies])
+        regrets = problem.regrets(["thompson", "auto"])
+        rest = problem._replace(replications=24).regrets(applies).mean(-1) if applies else ()
         for i, n in enumerate(problem.sizes):
-            thompson, auto, *rest = regrets[:, i]
+            thompson, auto = regrets[:, i]
             ratios.append(auto.mean() / thompson.mean())
-            means = [f"{each.mean():,.1f}" for each in rest] or [""] * len(others)
+            means = [f"{each[i]:,.1f}" for each in rest] or [""] * len(others)
             row("" if i else name, n, cell(thompson), cell(auto), f"{ratios[-1]:.2f}", *means)
     print(f"\ngeometric mean of the ratios: {np.exp(np.log(ratios).mean()):.3f}; the highest: {max(ratios):.2f}")
 
