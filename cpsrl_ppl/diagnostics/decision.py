@@ -34,7 +34,7 @@ def with_interval(value: float, interval: tuple[float, float], sign: str = "") -
 
 
 def state_name(result: Evaluation, state: int | np.integer) -> str:
-    label = result.space.states[state]
+    label = result.space.label(int(state))
     return " · ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
@@ -57,11 +57,11 @@ def _changes(result: Evaluation) -> Finding:
             return Finding(question, "note", "Nothing can be said: the log never tried a second action in any state.")
         return Finding(question, "note", "Nothing: go on as today. The log gives no good evidence for a change.")
     rules, told = result.probabilities.reshape(-1, *result.space.shape), result.changes.copy()
-    groups: dict[str, list[range]] = defaultdict(list)
+    groups: dict[str, dict[range, None]] = defaultdict(dict)  # ordered sets
     runs = _runs(result, rules[0])
     for state in changed:
         if runs[state] not in (group := groups[result.in_words(rules[0, state])]):
-            group.append(runs[state])
+            group[runs[state]] = None
             told[runs[state]] = True
     where = " and ".join(result.problem.log.state_columns) or "the state"
     sentences = [

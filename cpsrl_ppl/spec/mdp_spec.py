@@ -37,6 +37,12 @@ class MDPSpec:
         names = list(self.state_names or range(self.member_shape[0]))
         return names if self.groups is None else list(itertools.product(self.group_labels, names))
 
+    def label(self, state: int) -> Hashable:
+        """One of `states`, without listing them all."""
+        group, own = divmod(state, self.member_shape[0])
+        name = self.state_names[own] if self.state_names else own
+        return name if self.groups is None else (self.group_labels[group], name)
+
     @property
     def group_labels(self) -> list[Hashable]:
         """The groups' names, or their indices."""
