@@ -1,7 +1,8 @@
 """Draws from a posterior at chosen pairs only, so that examining it costs little however large the MDP is."""
 
 import functools
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jax import lax
 from numpyro.distributions import Distribution
 
 from ..beliefs.base import normalised
-from ..inference.model import Model
+from ..inference.model import ConditionalPosterior, Model
 from ..runtime.arrays import Array, sized_jit, wide_jit
 from ..runtime.parallel import in_blocks
 from ..runtime.streams import key_from, key_words
@@ -59,7 +60,9 @@ class PosteriorParticles(NamedTuple):
     def at(self, pairs: np.ndarray, rng: np.random.Generator, blocks: int = 1) -> Marginals:
         """`blocks * DRAWS` draws at these flat pair indices."""
         positions = self.positions[np.arange(blocks * DRAWS) % len(self.positions)]
-        draw = functools.partial(_draw, *jax.device_put((self.model, self.statistics)), pairs)
+        rest = replace(self.model, transitions=None, rewards=None)
+        posterior = ConditionalPosterior(rest, self.statistics, *_updated(self.model, self.statistics, pairs))
+        draw = functools.partial(_draw, jax.device_put(posterior), pairs)
         return in_blocks(draw, DRAWS, key_words(rng, len(positions), 3), positions)
 
     def mean_rows(self) -> np.ndarray:
@@ -76,14 +79,24 @@ def _mean_rows(model: Model, statistics: Statistics, positions: Array) -> Array:
     return lax.map(lambda position: model.given(statistics).beliefs(position)[0].mean(), positions).mean(0)
 
 
+@sized_jit
+def _updated(model: Model, seen: Statistics, pairs: Array) -> tuple[Any, Any]:
+    """The beliefs that no position affects, with rows at just these pairs.
+
+    A prior that fits its scales and the one that it fits give the same classes here, and so share `_draw`'s code.
+    """
+    rows, where = model.fitted(seen).transitions, jnp.divmod(pairs, model.space.shape[1])
+    return rows and rows.update(seen).at(where), model.rewards and model.rewards.update(seen)
+
+
 @wide_jit
-def _draw(model: Model, statistics: Statistics, pairs: Array, words: Array, positions: Array) -> Marginals:
-    posterior, shape = model.given(statistics), model.space.shape
+def _draw(posterior: ConditionalPosterior, pairs: Array, words: Array, positions: Array) -> Marginals:
+    model, shape = posterior.model, posterior.model.space.shape
     where = jnp.divmod(pairs, shape[1])
 
     def draw(inputs: tuple[Array, Array]) -> Marginals:
         (rows_key, rewards_key, pay_key), (transitions, belief) = inputs[0], posterior.beliefs(inputs[1])
-        rows = normalised(transitions.at(where).sample(rows_key, float).weights)
+        rows = normalised((posterior.transitions or transitions.at(where)).sample(rows_key, float).weights)
         rewards = belief.sample(rewards_key).rewards
         table = MDP.assemble(model.space, model.space.support.mask, rewards).reward_shape
         means = (mean_of(rewards, table) if isinstance(rewards, Distribution) else rewards)[where]

@@ -70,22 +70,18 @@ def advance(configs: TeamConfig, envs: SimulatedEnv, keys: Array, times: Array, 
         clock, recorded = jax.tree.map(lambda column: column[0], (states.clock, states.recorded))
 
         def own(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
-            return move(config, env, key, state=state._replace(clock=clock, recorded=recorded))
+            return move(config, env, key, times, state._replace(clock=clock, recorded=recorded))
 
         return jax.vmap(own)(configs, envs, keys, states)
 
     def replan(states: State) -> State:
         positions = jnp.zeros((states.plans.policies.shape[1], 0))
-
-        def own(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
-            return loop._placed(config, env, key, loop._replan(config, env, state, positions, None, None))
-
-        new = in_each(own, states)
+        new = in_each(functools.partial(loop.begin_epoch, positions=positions, ready=None), states)
         return new._replace(plans=new.plans._replace(failed=new.plans.failed | states.plans.failed))
 
     def epoch(states: State) -> State:
         states = lax.while_loop(lambda s: s.clock.due[0], replan, states)
-        step = functools.partial(in_each, functools.partial(loop._step, times=times))
+        step = functools.partial(in_each, loop.take_step)
         return lax.while_loop(lambda s: (s.clock.time[0] < until) & ~s.clock.due[0], step, states)
 
     return lax.while_loop(lambda s: s.clock.time[0] < until, epoch, states)

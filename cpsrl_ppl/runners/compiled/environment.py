@@ -56,6 +56,13 @@ class SimulatedEnv:
         lists, solve = None if is_dense else _short_lists(mdp), _solve if is_traced(mdp) else _compiled_solve
         return solve(mdp, lists, protocol, steps, protocol.is_continuing and bool(ends.any()))
 
+    @classmethod
+    def shapes(cls, mdp: MDP, protocol: TeamProtocol, steps: int, ends: np.ndarray) -> Self:
+        """What `of` would give below `LEAST_LISTED` states, as shapes alone."""
+        restarts = protocol.is_continuing and bool(ends.any())
+        shapes = jax.eval_shape(lambda mdp: _compiled_solve(mdp, None, protocol, steps, restarts), mdp)
+        return replace(shapes, solved=np.True_)
+
     def optimum(self, groups: Array) -> Array:
         return self.best[groups] if self.best.ndim else self.best
 

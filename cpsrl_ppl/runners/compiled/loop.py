@@ -100,18 +100,29 @@ def advance(
         clock = state.clock
         return (clock.time < until) & ~state.plans.failed & (~clock.due | (clock.epoch < last_epoch))
 
-    def replan(state: State) -> State:
-        briefing = Briefing.of(config, positions, state.clock.time, times.max())
-        state = _replan(config, env, state, positions, ready, briefing)
-        return state if config.strategy.surveys else _placed(config, env, key, state)
+    replan = functools.partial(begin_epoch, config, env, key, times, positions=positions, ready=ready)
+    step = functools.partial(take_step, config, env, key, times)
 
     def epoch(state: State) -> State:
         # This loop runs at most once. It stands in for `cond`, which would copy the whole state.
         state = lax.while_loop(lambda s: s.clock.due, replan, state)
-        step = functools.partial(_step, config, env, key, times)
         return lax.while_loop(lambda s: (s.clock.time < until) & ~s.clock.due, step, state)
 
     return lax.while_loop(can_go_on, epoch, state)
+
+
+def begin_epoch(
+    config: TeamConfig,
+    env: SimulatedEnv,
+    key: Array,
+    times: Array,
+    state: State,
+    positions: Array,
+    ready: JudgedPlans | None,
+) -> State:
+    briefing = Briefing.of(config, positions, state.clock.time, times.max())
+    state = _replan(config, env, state, positions, ready, briefing)
+    return state if config.strategy.surveys else _placed(config, env, key, state)
 
 
 def _step_width(state: State) -> int:
@@ -129,7 +140,7 @@ def _by_bundles(draw: Callable[..., Any], key: Array, agents: Array, *columns: A
 
 
 def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agents: Array, count: Array) -> Array:
-    """The exact regret of the first `count` policies, if they last an episode. Otherwise `_step` sums the regret."""
+    """The exact regret of the first `count` policies, if they last an episode. Otherwise `take_step` sums it."""
 
     def regret(row: Array) -> Array:
         return env.regret_of(policies[row], config.groups_of(agents[row]))
@@ -209,7 +220,7 @@ def _diversity(config: TeamConfig, policies: Array) -> Array:
     return differing.sum() / jnp.maximum((~space.terminal).sum(), 1)
 
 
-def _step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state: State) -> State:
+def take_step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, state: State) -> State:
     surveys = config.strategy.surveys  # then an episode can start in the middle of an epoch
     state = _placed(config, env, key, state) if surveys else state
     time, protocol, policies = state.clock.time, config.protocol, state.plans.policies

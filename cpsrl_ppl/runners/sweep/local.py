@@ -5,7 +5,7 @@ import importlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 from ...runtime.arrays import on_cpu
@@ -18,7 +18,7 @@ from .tasks import Failure, Outcome, Paused, Task
 
 TIME_SLICE = 30.0  # the seconds that a task plays between saves
 
-_has_played = threading.Event()  # in this process. Later studies are mostly compiled already
+_played: set[Hashable] = set()  # kinds of study, whose loops this process has probably compiled
 
 
 def play_slice(
@@ -66,8 +66,8 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
     try:
         for task in journal.remaining:
             futures.append(pool.submit(play, task))
-        if futures and not _has_played.is_set():
-            _has_played.set()
+        if futures and (kind := (study.protocol, study.prior.space.shape)) not in _played:
+            _played.add(kind)
             _while_compiling(study)
         for future in as_completed(futures):
             future.result()

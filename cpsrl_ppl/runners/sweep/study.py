@@ -122,12 +122,14 @@ class Study:
 
     @with_float64
     def trace(self) -> None:
-        """Trace the loop of the first task, which need not wait while the draw of its true MDP compiles."""
-        if self.env or self.prior.space.shape[0] >= LEAST_LISTED:  # then the shapes may depend on the draw
+        """Trace the loop of the first task, which need not wait while its true MDP is drawn and solved."""
+        if self.prior.space.shape[0] >= LEAST_LISTED:  # then the shapes may depend on that MDP
             return
-        truth, (config, sweep) = blank_draw(self.prior.model), self._teams[next(iter(self.strategies))]
-        env, config = jax.eval_shape(self._solve, truth), replace(config, model=self.prior.model_within(truth))
-        Simulation.start(config, replace(env, solved=np.True_), self.seed, 0, self.times, sweep).trace()
+        truth, (config, sweep) = self.env or blank_draw(self.prior.model), self._teams[next(iter(self.strategies))]
+        env = self._watched(SimulatedEnv.shapes(truth, self.protocol, self.steps, self.prior.space.terminal))
+        Simulation.start(
+            replace(config, model=self.prior.model_within(truth)), env, self.seed, 0, self.times, sweep
+        ).trace()
 
     def drawn(self, replication: int) -> Drawn | None:
         """The true MDP of a replication, unless `env` is that."""
@@ -218,9 +220,12 @@ class Study:
 
     @functools.cached_property
     def _fixed_env(self) -> SimulatedEnv:
-        env, domain = self._solve(self.truth(None)), self.prior.domain
-        may_stray = isinstance(env.mdp.reward_model, Distribution) and domain is not ANY_REWARD
-        return replace(env, domain=domain) if may_stray else env
+        return self._watched(self._solve(self.truth(None)))
+
+    def _watched(self, env: SimulatedEnv) -> SimulatedEnv:
+        """With the prior's domain, if a user's MDP could pay a reward outside it."""
+        may_stray = self.env and isinstance(env.mdp.reward_model, Distribution) and self.prior.domain is not ANY_REWARD
+        return replace(env, domain=self.prior.domain) if may_stray else env
 
 
 def total_steps(protocol: TeamProtocol, episodes: int | None, steps: int | None) -> int:
