@@ -10,7 +10,7 @@ from ..inference.draws import mdp_entries
 from .density import Chains, TemperedDensity
 from .gaussians import Gaussians
 from .kernels import KERNELS
-from .kernels.base import TrajectoryInfo, Tuning
+from .kernels.base import Kernel, TrajectoryInfo, Tuning
 from .kernels.nuts import off_resonance
 from .metric import Metric
 from .mixing import Mixing, mixing
@@ -61,13 +61,16 @@ class Population:
         proposal = self.modes.joined_by(self.modes._replace(log_weights=0 * self.modes.log_weights), 0.15)
         return tuning._replace(modes=proposal.joined_by(Gaussians.fitted(self.chains, factor), 0.1))
 
-    def move(self, tuning: Tuning, all_kernels: bool = True) -> list[TrajectoryInfo]:
-        """Apply each kernel once."""
+    def move(self, tuning: Tuning, all_kernels: bool = True, idle: set[Kernel] | None = None) -> list[TrajectoryInfo]:
+        """Apply each kernel once. Those in `idle` are left out, and any but NUTS joins them if it moves no chain."""
         infos = []
         for kernel in self.kernels:
-            if all_kernels or kernel.in_every_move:
+            if (all_kernels or kernel.in_every_move) and kernel not in (idle or ()):
+                before = self.chains.position
                 self.chains, info = kernel.move(self.density, self.beta, self.chains, tuning, self.rng)
                 infos += [info] if info else []
+                if idle is not None and not info and np.array_equal(before, self.chains.position):
+                    idle.add(kernel)
         return infos
 
     def mix(self, aim: Aim) -> tuple[Mixing, int, int]:
@@ -75,6 +78,7 @@ class Population:
         start, d, steps, on_ridge, far = self.chains, self.layout.continuous, 0.0, False, 0.0
         start_entries = functools.cache(lambda: self._entries(start))
         recent: list[TrajectoryInfo] = []
+        idle: set[Kernel] | None = set() if aim is Aim.DRAWS else None
         self.metric = self.metric.adapted(start)
         tuning = self.tuning()
         for move in range(1, (16 if self.beta == 1 else 6) * 2**self.acceptance_level + self.least_moves):
@@ -82,7 +86,7 @@ class Population:
             # A quarter of a Gaussian's orbit gives an independent draw, at a third of the cost of going to the U-turn.
             is_early = move <= self.least_moves
             length = np.pi / 2 / self.step_size if is_early and aim is not Aim.PROOF else far
-            for info in self.move(self._with_length(tuning, length), move == 1 or not is_early):
+            for info in self.move(self._with_length(tuning, length), move == 1 or not is_early, idle):
                 recent, steps = recent if far else [*recent[-1:], info], steps + info.steps.mean()
                 self._adapt_step(info.acceptance)
             is_dear = aim is not Aim.PROOF and (steps >= _LONG or steps * self._cost >= _DEAR)

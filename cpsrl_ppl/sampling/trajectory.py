@@ -120,7 +120,7 @@ def trajectories(
 
     tip = _End(jnp.zeros((count, d)), noise.momentum, times(gradient[:, :d], root))
     tree = _Tree(tip, (*start, start_energy), jnp.ones(count), jnp.ones(count, bool), jnp.zeros((count, 4)))
-    state = 0, tree, tip._replace(momentum=-tip.momentum), lax.empty((MAX_DEPTH, 2, count, d), float)
+    state = 0, tree, tip._replace(momentum=-tip.momentum), jnp.zeros((MAX_DEPTH, 2, count, d))
     tree = lax.while_loop(lambda state: (state[0] < MAX_DEPTH) & state[1].growing.any(), double, state)[1]
     return tree.sample, tree.tally
 
