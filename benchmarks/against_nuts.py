@@ -24,7 +24,6 @@ from timing import gallery, row, table
 
 import cpsrl_ppl as cp
 from cpsrl_ppl.inference.draws import site_values
-from cpsrl_ppl.results.posterior import fit
 
 GALLERY = ("promotions", "queue", "hierarchical", "terrain", "heavy_tails", "products")
 DRAWS, WARM_UP, GALLERY_STEPS = 2000, 500, 2000
@@ -51,6 +50,7 @@ def simulated(name):
 def ours(name, shape, pairs, slots, rewards, successors):
     prior, groups = problem(name)[0], pairs[0] if len(pairs) == 3 else None
     seen = cp.Experience.from_transitions(*pairs[-2:], rewards, successors, shape=shape[:-1], groups=groups)
+    fit = cp.fit  # which imports its modules
     start = time.perf_counter(), time.process_time()
     posterior = fit(prior, seen)
     draws = posterior.draw(DRAWS, 0)  # what `sample` does, with the sites behind the MDPs
@@ -124,12 +124,27 @@ def compare(name):
     return ratio, gap < MOST_ERRORS or divergences > 0  # a rival that diverges is itself biased
 
 
+def live_refits():
+    """CPU seconds of the refit that takes the kept rewards from 2,000 to 20,000, and of one for ten more."""
+    team, rng, times = cp.Coordinator(problem("heavy_tails")[0], cp.Episodic(10), 4), np.random.default_rng(0), []
+    for count in (2000, 18_000, 10):
+        (states, after), actions = rng.integers(4, size=(2, count)), rng.integers(2, size=count)
+        team.observe(states, actions, actions + rng.standard_t(2.5, count), after)
+        team.reset([0])
+        start = time.process_time()
+        team.act(0, agents=0)
+        times.append(time.process_time() - start)
+    return times[1:]
+
+
 def main(names):
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     rival = "plain NUTS, s", "ESS", "divergences"
     table("prior", "parameters", "cp.fit, s", "ESS", *rival, "ratio", "in CPU time", "largest gap, standard errors")
     ratios, agreed = zip(*map(compare, names), strict=True)
     print(f"\ngeometric mean of the ratios: {scipy.stats.gmean(ratios):.2f}")
+    if "heavy_tails" in names:
+        print("live refit to 20,000 Student-t rewards: {:.2f} s, and for ten more: {:.2f} s".format(*live_refits()))
     sys.exit(0 if all(agreed) else "the posteriors differ")
 
 

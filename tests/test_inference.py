@@ -125,7 +125,9 @@ def test_a_hard_constraint_and_a_structural_zero_pass_the_health_check_quietly()
 
     posterior = cp.fit(prior, cp.Experience.from_counts([[[9, 0], [0, 0]], [[0, 0], [3, 0]]]))
     assert posterior.health.divergences == 0
-    agrees(posterior.sample_sites(DRAWS)["p"][:, 1], 5 / 6, stats.beta(5, 1).std())
+    draws = posterior.sample_sites(DRAWS)["p"][:, 1]
+    agrees(draws, 5 / 6, stats.beta(5, 1).std())
+    assert len(np.unique(draws)) > 0.97 * DRAWS
 
 
 def test_collapsed_rows_and_rewards_match_quadrature():

@@ -22,7 +22,7 @@ _ROUND_DIMENSIONS = 32  # from so many on, a near-Gaussian density is all but a 
 _LONG = 32  # leapfrog steps of a chain, beyond which moves are dear,
 _DEAR = 2**13  # as they are beyond so many numbers read from the data and the position
 _FARTHER = 4  # than NUTS goes, for a trajectory along a ridge
-_MOVED = 0.98  # the share of the chains that must give a new draw
+_REPEATS = 0.02  # the share of chains that may give the same draw again without calling for more moves
 
 
 class Aim(enum.Enum):
@@ -90,8 +90,8 @@ class Population:
                 recent, steps = recent if far else [*recent[-1:], info], steps + info.steps.mean()
                 self._adapt_step(info.acceptance)
             is_dear = aim is not Aim.PROOF and (steps >= _LONG or steps * self._cost >= _DEAR)
-            has_moved = aim is not Aim.DRAWS or (start.position != self.chains.position).any(1).mean() > _MOVED
-            if move < self.least_moves and not (is_dear and has_moved):
+            repeats = aim is Aim.DRAWS and d and (start.position == self.chains.position).all(1).mean() > _REPEATS
+            if move < (3 * self.least_moves if repeats else 1 if is_dear else self.least_moves):
                 continue
             mixed = mixing(start, self.chains, d)
             if aim is Aim.DRAWS and steps >= _LONG and not mixed.settled:
