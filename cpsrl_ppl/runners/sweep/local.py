@@ -1,6 +1,7 @@
 """Playing a study on this machine: a run on each core, and the idle cores shared among the last few runs."""
 
 import contextlib
+import gc
 import importlib
 import math
 import threading
@@ -33,9 +34,15 @@ def play_slice(
 
 def _while_compiling(study: Study) -> None:
     """XLA compiles without Python's lock, so what Python must do later anyway costs no time now."""
-    with contextlib.suppress(ValueError):  # a task will meet the same error, and report it as its own
-        study.trace()
-    importlib.import_module("xarray")  # for the result
+    with contextlib.ExitStack() as stack:
+        if (
+            gc.isenabled()
+        ):  # both make many lasting objects, among which Python would search for garbage again and again
+            gc.disable()
+            stack.callback(gc.enable)
+        with contextlib.suppress(ValueError):  # a task will meet the same error, and report it as its own
+            study.trace()
+        importlib.import_module("xarray")  # for the result
 
 
 def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]) -> None:
