@@ -1,6 +1,8 @@
 """`cp.train` with its defaults, beside Q-learning. Policies are valued exactly, in the table that they never saw.
 
 python benchmarks/gymnasium_teams.py [NAME ...] [--seeds 3] [--strategy auto] [--no-masks]
+
+The name "ICU-Sepsis" needs the `sepsis` extra, and takes minutes.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import time
 
 import gymnasium
 import numpy as np
+import sepsis
 from timing import row, table
 
 import cpsrl_ppl as cp
@@ -63,6 +66,20 @@ def q_learning(env, horizon, seed):
     return total / (AGENTS * EPISODES)
 
 
+def in_intensive_care(options):
+    """The worth of the policy after 70,000 episodes in all."""
+    mdp, _ = sepsis.load()
+    make, start = (
+        functools.partial(gymnasium.make, "Sepsis/ICU-Sepsis-v2", disable_env_checker=True),
+        time.process_time(),
+    )
+    source = (lambda: Unmasked(make())) if options.no_masks else make
+    training = cp.train(source, agents=AGENTS, episodes=70_000 // AGENTS, strategy=options.strategy)
+    policy, seconds = training.policy[:, :-1], time.process_time() - start
+    best, final = (cp.plan(mdp, horizon=sepsis.HORIZON, policy=each).value for each in (None, policy))
+    row("ICU-Sepsis", best, training.episodes["reward"].mean(), "", "", final, f"{seconds:.0f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=list(ENVS))
@@ -72,6 +89,9 @@ def main():
     options = parser.parse_args()
     table("environment", "best", "earned", "Q-learning", "ratio of regrets", "value of `policy`", "first call, CPU-s")
     for name in options.envs:
+        if name == "ICU-Sepsis":
+            in_intensive_care(options)
+            continue
         make, results = ENVS[name], []
         source = (lambda make=make: Unmasked(make())) if options.no_masks else make
         for seed in range(options.seeds):

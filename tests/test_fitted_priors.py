@@ -78,6 +78,15 @@ def test_a_moved_seed_is_a_draw_from_the_refitted_posterior():
     assert stats.kstest(drawn, stats.beta(total / 3, 1 + 2 * total / 3).cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["thompson", "auto", "seed", "optimistic"])
+def test_a_fitted_prior_over_many_states_learns(strategy):
+    """Above 192 states, plans are made on lists or edges. Only two states are ever reached, and action 1 pays."""
+    env = cp.MDP(np.eye(200)[np.tile([0, 1], (200, 1))], np.tile([0.0, 1.0], (200, 1)), np.eye(200)[0])
+    run = cp.simulate(cp.priors.like(env), cp.Episodic(3), env=env, agents=4, episodes=30, strategy=strategy)
+    assert run.regret.diff("step")[0, -5:].mean() < 0.3
+
+
 def test_a_checkpoint_from_before_scales_were_fitted_opens_as_it_was(tmp_path):
     river = cp.envs.river_swim()
     team = cp.Coordinator(cp.priors.like(river, fitted=False), cp.Episodic(3), 4)

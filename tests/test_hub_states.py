@@ -66,3 +66,10 @@ def test_the_advices_values_and_occupancy_solve_their_equations_on_rings_and_tan
     inverse = np.linalg.inv(np.eye(S) - gamma * rows.toarray())
     np.testing.assert_allclose(mdp.values(mdp.as_today)[0], inverse @ mdp.rewards[:, 0], atol=1e-8)
     np.testing.assert_allclose(mdp.occupancy(mdp.as_today, initial)[0], initial @ inverse, atol=1e-9)
+
+
+def test_a_default_horizon_that_would_take_minutes_becomes_a_discount():
+    for S, criterion in ((1000, Criterion(1000, None)), (2100, Criterion(None, 0.999))):
+        log = ring(S, 0).assign(terminated=False)
+        log.loc[0, ["next_state", "terminated"]] = S, True
+        assert cp.evaluate(log, None).criterion == str(criterion)

@@ -144,7 +144,7 @@ def test_a_terminal_state_restarts_a_continuing_run_whether_or_not_the_prior_kno
         ({"steps": 30}, "multiple of the horizon"),
         ({"episodes": 3}, "either episodes= or steps="),
         ({"seed": -1}, "seed must be at least 0"),
-        ({"strategy": "greedy"}, "one of 'thompson', 'shared'"),
+        ({"strategy": "best"}, "one of 'thompson', 'auto'"),
         ({"protocol": cp.Episodic}, r"cp.Episodic\(horizon=H\)"),
         ({"env": cp.envs.river_swim(5)}, "env has 5 states"),
         ({"env": "river"}, "must be a single cp.MDP"),

@@ -14,6 +14,7 @@ from .tabular import Criterion
 
 _EPISODE_LENGTHS, _LONGEST = 10, 1000  # the default horizon is this many mean episode lengths, up to this many steps
 _DEPARTURES, _PASSING_SHARE = 5, 0.25
+_MOST_STAGED_STATES = 2e6
 
 
 def criterion_for(horizon: int | None, discount: float | None, rows: Rows, terminal: np.ndarray) -> Criterion:
@@ -21,14 +22,14 @@ def criterion_for(horizon: int | None, discount: float | None, rows: Rows, termi
     if discount is not None:
         return Criterion(None, float(discount))
     if horizon is None and (episodes := int(np.count_nonzero(terminal[rows.next_states]))):
-        horizon = 1 if episodes == len(rows) else _many_lengths(len(rows) / episodes)
+        return _affordable(1 if episodes == len(rows) else _many_lengths(len(rows) / episodes), len(terminal))
     if horizon is not None:
         horizon = whole_number("horizon", horizon)
         require_memory(64.0 * horizon * len(terminal), "this horizon", "shorten it, or give a discount")
     return Criterion(horizon, None)
 
 
-def horizon_if_passing(rows: Rows, episodes: np.ndarray | None) -> int | None:
+def criterion_without_endings(rows: Rows, episodes: np.ndarray | None) -> Criterion:
     """Average reward would ignore states that are left for good, as by customers who lapse and stay in the table.
 
     If much of the log lies in such states, this gives a horizon instead: the longest history, if that is known.
@@ -39,10 +40,16 @@ def horizon_if_passing(rows: Rows, episodes: np.ndarray | None) -> int | None:
     exits = tally(source[leaves], target[leaves], (count, count))
     passing = (exits.max(axis=1).toarray().ravel() >= _DEPARTURES)[source]
     if passing.mean() <= _PASSING_SHARE:
-        return None
+        return Criterion(None, None)
     if episodes is None:
-        return _many_lengths(passing.sum() / leaves.sum())
-    return min(int(np.bincount(episodes).max()), _LONGEST)
+        return _affordable(_many_lengths(passing.sum() / leaves.sum()), len(classes))
+    return _affordable(min(int(np.bincount(episodes).max()), _LONGEST), len(classes))
+
+
+def _affordable(horizon: int, states: int) -> Criterion:
+    """A default horizon; or where so many stages would take minutes, the discount that looks as far ahead."""
+    is_costly = horizon > _EPISODE_LENGTHS and horizon * states > _MOST_STAGED_STATES
+    return Criterion(None, round(1 - 1 / horizon, 4)) if is_costly else Criterion(horizon, None)
 
 
 def _many_lengths(mean: float) -> int:

@@ -14,7 +14,7 @@ from ..spec.labels import END, places, start_distribution
 from ..spec.log import Log
 from ..spec.mdp_spec import MDPSpec
 from .bayesian import Bayesian
-from .criterion import criterion_for, horizon_if_passing
+from .criterion import criterion_for, criterion_without_endings
 from .empirical import Empirical
 from .rows import Rows
 from .starts import Starts, starts_of, with_evident_endings
@@ -54,7 +54,7 @@ class Problem:
         space = replace(space, initial=starts.distribution(space.shape[0]))
         criterion = criterion_for(horizon, discount, rows.finished, space.terminal)
         if criterion == (None, None) and prior is None:
-            criterion = Criterion(horizon_if_passing(rows.finished, log.of_all_rows("episodes")), None)
+            criterion = criterion_without_endings(rows.finished, log.of_all_rows("episodes"))
         if not compiled:
             return cls(stacked, experience, space, starts, Empirical(rows, log.terminal, criterion), seed)
         model = Bayesian.of(rows, space, criterion, compiled, seed)

@@ -137,7 +137,8 @@ class DirichletTransitions(TransitionBelief):
     def with_short_rows[T](self, use: Callable[[TransitionBelief], T]) -> T:
         if not self.short_rows or self.lists is None:
             return use(self)
-        return lax.cond(self.lists.fits_in_slots, lambda: use(_AsLists(**vars(self))), lambda: use(self))
+        as_lists = _AsLists(self.concentration, lists=self.lists)
+        return lax.cond(self.lists.fits_in_slots, lambda: use(as_lists), lambda: use(self))
 
 
 @pytree
