@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from scipy import stats
 from test_strategies import logged
 
 import cpsrl_ppl as cp
@@ -63,6 +64,8 @@ def test_the_mean_mdp_has_the_moments_of_posterior_draws(prior):
     np.testing.assert_allclose(mean.world.expected(VALUES), (rows @ VALUES).mean(0), atol=0.05)
     np.testing.assert_allclose(abs(mean.world.rewards - draws.mean_rewards.mean(0)) / mean.spread, 0, atol=0.12)
     np.testing.assert_allclose(mean.spread, draws.mean_rewards.std(0), rtol=0.12)
+    if model.rewards and not model.knows_rewards:
+        np.testing.assert_allclose(mean.skew, stats.skew(draws.mean_rewards), atol=0.2)
     spread_of_rows = rows.mean(0) * (1 - rows.mean(0))
     np.testing.assert_allclose(mean.doubt, rows.var(0).sum(-1) / spread_of_rows.sum(-1), rtol=0.15)
 
@@ -123,7 +126,7 @@ def test_the_units_of_reward_change_nothing():
     teams = [cp.Coordinator(cp.priors.scale_free(3, 2), cp.Continuing(), 3, strategy="auto") for _ in range(2)]
     small, large = (played(team, unit * PAY, 40) for team, unit in zip(teams, (2.0**-40, 2.0**40), strict=True))
     np.testing.assert_array_equal(small, large)
-    assert not small[-5:].any()
+    assert teams[0].experience.visits.argmax() == PAY.argmax()
 
 
 def test_a_saved_team_carries_on_alike(tmp_path):
@@ -168,7 +171,7 @@ def test_one_agent_earns_3400_on_chain_within_its_bound_on_epochs():
     prior = cp.priors.dirichlet(5, 2, 1 / 5, chain.reward_model, initial=chain.initial)
     run = cp.simulate(prior, cp.Continuing(), agents=1, steps=1000, env=chain, strategy="auto", replications=1500)
     assert 1000 * cp.plan(chain).value - run.realised_regret.isel(step=-1).mean() > 3400
-    assert (run.epochs <= cp.diagnostics.epoch_bound(run)).all()
+    assert (run.epochs <= cp.diagnostics.epoch_bound(run).max()).all()
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 from test_strategies import view_of
@@ -97,6 +98,44 @@ def test_a_checkpoint_from_before_scales_were_fitted_opens_as_it_was(tmp_path):
         np.testing.assert_array_equal(loaded.act([state] * 4), team.act([state] * 4))
     with pytest.raises(ValueError, match="different prior"):
         cp.Coordinator.load(tmp_path / "team.npz", cp.priors.like(river, rewards="normal"))
+
+
+def test_a_checkpoint_of_an_earlier_training_opens_under_the_prior_of_a_new_one(tmp_path):
+    known = {"initial": [0.5, 0.5, 0], "terminal": [False, False, True]}
+    then = cp.priors.dirichlet(3, 2, 0.07, "normal-gamma", reward_scale=30.0, noise=0.6, **known)
+    team = cp.Coordinator(then, cp.Episodic(3), 2)
+    team.observe([0, 1], team.act([0, 1]), [1.0, 30.0], [1, 2])
+    team.save(tmp_path / "team.npz")
+    loaded = cp.Coordinator.load(tmp_path / "team.npz", prior := cp.priors.scale_free(3, 2, **known))
+    np.testing.assert_array_equal(loaded.experience.counts, team.experience.counts)
+    assert loaded.prior.traced.function is prior
+
+
+ONE_STATE = np.ones((1, 3, 1))
+COINS = cp.MDP(ONE_STATE, dist.Bernoulli(np.array([[0.5, 0.6, 0.4]])))
+PRIZES = dist.transforms.AffineTransform(0.0, np.array([[1.0, 30, 0.5]]))
+TICKETS = dist.TransformedDistribution(dist.Bernoulli(np.array([[1.0, 0.1, 1.0]])), [PRIZES])
+LOTTERY = cp.MDP(ONE_STATE, cp.WithMean(TICKETS, np.array([[1, 3, 0.5]])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "gap"), [(COINS, 0.1), (LOTTERY, 2)], ids=["coins", "lottery"])
+@pytest.mark.parametrize("make", [cp.priors.like, lambda _: cp.priors.scale_free(1, 3)], ids=["like", "scale_free"])
+def test_bad_luck_at_first_seldom_condemns_the_best_action(env, gap, make):
+    settings = {"agents": 4, "episodes": 2000, "replications": 60, "strategy": ["thompson", "auto"]}
+    regret = cp.simulate(make(env), cp.Episodic(1), env=env, **settings).regret
+    late = (regret.isel(step=-1) - regret.sel(step=1600, method="nearest")) / 400
+    assert ((late > 0.9 * gap).sum("replication") <= 4).all()
+
+
+@pytest.mark.slow
+def test_a_small_reward_nearby_does_not_hide_a_large_one_far_away():
+    """With no known range. Going back pays 0.1, and the end of the corridor 10."""
+    rows, pay = np.eye(8)[np.column_stack([np.zeros(8, int), np.arange(1, 9).clip(max=7)])], np.tile([0.1, 0], (8, 1))
+    pay[-1, 1] = 10
+    prior, env = cp.priors.scale_free(8, 2, initial=np.eye(8)[0]), cp.MDP(rows, pay, np.eye(8)[0])
+    run = cp.simulate(prior, cp.Episodic(8), env=env, agents=8, episodes=200, strategy="auto", replications=20)
+    assert (run.regret.diff("step")[:, -50:].mean("step") < 2).all()
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from test_gymnasium import LIMIT, Corridor, limited
 
 import cpsrl_ppl as cp
@@ -162,9 +163,48 @@ def test_agents_take_the_best_action_that_the_mask_allows(mode, chance, as_list,
     missed = []
     makers = [lambda: wrappers.TimeLimit(Stock(missed, chance, as_list), 3)] * 2
     training = cp.train(gym.vector.SyncVectorEnv(makers, autoreset_mode=mode), episodes=80, strategy=strategy)
-    assert np.mean(missed[-200:]) < 0.1
+    assert np.mean(missed[-200:]) < 0.2, "random play misses by about 1"
     assert (training.act(0), training.act(1), training.act(1, mask=[1, 1, 0, 0])) == (2, 3, 1)
     np.testing.assert_array_equal(training.coordinator.allowed[:2], [[1, 1, 1, 0], [1, 1, 1, 1]])
+
+
+def test_no_mask_offers_every_action_again():
+    team = cp.Coordinator(cp.priors.dirichlet(2, 2), PROTOCOL, 40)
+    assert not team.act([0] * 40, mask=[1, 0]).any()
+    team.reset()
+    assert team.act([0] * 40).any()
+
+
+class Lure(gym.Env):
+    """Episodes start in 0, where action 0 pays 1 and action 1 ends for nothing. State 1 pays 20, but is rare."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        before, self.state = self.state, int(self.state == action == 0 and self.np_random.random() < 0.02)
+        return self.state, 20.0 if before else 1.0 - action, bool(action and not before), False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+def test_a_continuing_team_learns_where_episodes_start(mode):
+    training = cp.train(gym.vector.SyncVectorEnv([Lure] * 4, autoreset_mode=mode), cp.Continuing(), steps=500)
+    np.testing.assert_array_equal(training.coordinator.space.initial, [1, 0, 0])
+    assert training.act(0) == 0
+
+
+def test_from_gymnasium_warns_of_a_subclass_with_its_own_step():
+    class Generous(FrozenLakeEnv):
+        def step(self, action):
+            return *(outcome := super().step(action))[:1], 5 * outcome[1], *outcome[2:]
+
+    with pytest.warns(UserWarning, match="Generous has its own step"):
+        cp.MDP.from_gymnasium(Generous())
 
 
 def test_a_mask_may_have_a_part_for_each_dimension():

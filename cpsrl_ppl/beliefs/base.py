@@ -151,6 +151,10 @@ class RewardBelief(Belief):
         """The standard deviation of each pair's mean reward; where its tails are too heavy for one, their scale."""
         raise NotImplementedError
 
+    def skew(self) -> Array:
+        """The skewness of each pair's mean reward, roughly."""
+        return 0.0
+
     def check(self, spec: MDPSpec) -> None:
         """On the host, refuse invalid parameters."""
         for name, value in self.parameters().items():

@@ -68,6 +68,9 @@ class BernoulliRewards(RewardBelief):
         total = self.successes + self.failures
         return (self.successes * self.failures / (total + 1)) ** 0.5 / total
 
+    def skew(self) -> Array:
+        return 2 * (1 - 2 * self.mean()) / (self.successes + self.failures + 2) / self.spread()
+
     def parameters(self) -> Parameters:
         return {"successes": self.successes, "failures": self.failures}
 

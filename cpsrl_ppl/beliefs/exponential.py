@@ -1,5 +1,6 @@
 """Exponential rewards, whose rate has a conjugate Gamma prior."""
 
+import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from ..runtime.arrays import Array, pytree
@@ -20,6 +21,10 @@ class ExponentialRewards(GammaRate):
     def mean(self) -> Array:
         """E[1 / λ]. Where the shape is at most 1 that is infinite, so 1 / E[λ] is used instead."""
         return self.rate / (self.shape - (self.shape > 1))
+
+    def skew(self) -> Array:
+        """An inverse gamma's grows without bound as the shape falls to 3."""
+        return 4 * self.shape**0.5 / jnp.maximum(self.shape - 3, 1)
 
 
 class Exponential(RateFamily):

@@ -23,6 +23,8 @@ from .base import Parameters, Rows
 from .dirichlet import DirichletTransitions
 from .normal import NormalRewards
 
+_OWED = 2.5  # visits, for each unit of the root of the mean visits
+
 
 @pytree
 class FittedTransitions(DirichletTransitions):
@@ -69,18 +71,21 @@ class FittedTransitions(DirichletTransitions):
 
 @pytree
 class FittedRewards(NormalRewards):
-    """Normal-Gamma rewards. The starting guess is centred on `loc`, and its spread and noise are both `noise`."""
+    """Normal-Gamma rewards. The starting guess is centred on `loc`, and its width is `noise`."""
 
-    is_scale_free: bool = static(default=False)  # those two numbers come from the data as well
+    loudest: Array = 0.0  # the largest standard deviation of a pair's rewards, as far as it is known
+    is_scale_free: bool = static(default=False)  # the centre and the width come from the data as well
 
     def fitted(self, statistics: Any) -> NormalRewards:
+        """A pair has no vote on its own centre, where bad luck would count twice. A noisy mean has less of a vote."""
         seen = statistics.rewards
         top, width = _top_and_width(seen) if self.is_scale_free else (self.loc, self.noise)
-        tried, ones = seen.count > 0, jnp.ones_like(self.loc)
-        centre = top + jnp.where(tried, seen.mean - top, 0).sum(0) / (1 + tried.sum(0))
         scatter = (seen.sum_sq_dev / jnp.maximum(seen.count, 1)).sum(0)
-        noise = jnp.sqrt((width**2 + scatter) / (1 + _votes(seen.count).sum(0)))
-        return NormalRewards(centre * ones, ones / width**2, noise * ones, self.shape, self.rate)
+        variance = (jnp.maximum(width, self.loudest) ** 2 + scatter) / (1 + _votes(seen.count).sum(0))
+        votes = seen.count / (seen.count + variance / width**2)
+        pulls, ones = votes * (seen.mean - top), jnp.ones_like(self.loc)
+        centre = top + (pulls.sum(0) - pulls) / (1 + votes.sum(0) - votes)
+        return NormalRewards(centre, ones / width**2, jnp.sqrt(variance) * ones, self.shape, self.rate)
 
     def update(self, statistics: Any) -> Any:
         """No mean is surer than the noise of all rewards allows, or an action that rarely pays could be dropped."""
@@ -88,6 +93,9 @@ class FittedRewards(NormalRewards):
         after: Any = prior.update(statistics)
         pooled = seen.sum_sq_dev.sum() / (1 + jnp.maximum(seen.count - 1, 0).sum())
         surest = jnp.where(pooled > 0, prior.precision + seen.count / pooled, jnp.inf)
+        if self.is_scale_free:
+            neglect = _neglect(seen.count)
+            surest = jnp.where(neglect > 1, jnp.minimum(surest, prior.precision / neglect**2), surest)
         return replace(after, precision=jnp.minimum(after.precision, surest * after.rate / after.shape))
 
     def log_evidence(self, statistics: Statistics) -> Array:
@@ -97,11 +105,22 @@ class FittedRewards(NormalRewards):
         )
 
     def parameters(self) -> Parameters:
-        return super().parameters() | {"scale_free" if self.is_scale_free else "fitted": np.ones_like(self.loc)}
+        return super().parameters() | {"scale_free" if self.is_scale_free else "fitted": self.loudest + self.noise}
 
 
 def _votes(visits: Array) -> Array:
     return 1 - 1 / jnp.maximum(visits, 1)
+
+
+def _neglect(visits: Array) -> Array:
+    """In the states that were reached: how many times too few visits a pair has had, for a team that has so many.
+
+    With no known range, a pair that has paid little may rarely pay a fortune, and only visits that keep growing can
+    rule that out (Hadiji and Stoltz 2023). What it is owed falls with the votes, as pairs that hid nothing add up.
+    """
+    mean_visits = visits.sum() / jnp.maximum((visits > 0).sum(), 1)
+    owed = _OWED * jnp.sqrt(mean_visits) / (1 + _votes(visits).sum(0))
+    return jnp.where(visits.any(-1, keepdims=True), owed / (visits + 1), 0)
 
 
 def _top_and_width(seen: Moments) -> tuple[Array, Array]:

@@ -22,6 +22,9 @@ class PoissonRewards(GammaRate):
     def mean(self) -> Array:
         return self.shape / self.rate
 
+    def skew(self) -> Array:
+        return 2 / self.shape**0.5
+
 
 class Poisson(RateFamily):
     name = "poisson"

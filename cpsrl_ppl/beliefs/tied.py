@@ -128,6 +128,9 @@ class TiedRewards(_Tied, RewardBelief):
     def spread(self) -> Array:
         return _spread(self.site.spread(), self.index, 2)
 
+    def skew(self) -> Array:
+        return _spread(self.site.skew() + 0 * self.site.spread(), self.index, 2)
+
     def of_group(self, group: Array, states: int) -> Self:
         index, scale = jax.tree.map(lambda table: block_of(table, group, states), (self.index, self.scale))
         if self._entries <= index.size:

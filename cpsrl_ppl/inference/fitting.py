@@ -4,6 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..beliefs.dirichlet import DirichletTransitions
 from ..beliefs.fitted import FittedRewards, FittedTransitions
 from ..ppl.tracing import PriorFunction
@@ -23,9 +25,6 @@ def with_fitted_scales(model: Model, function: PriorFunction) -> Model:
     if function.fits_rows and isinstance(rows, DirichletTransitions):
         model = replace(model, transitions=FittedTransitions(rows.concentration, slots=rows.slots))
     if function.fits_rewards:
-        model = replace(model, rewards=FittedRewards(**vars(model.rewards), is_scale_free=function.is_scale_free))
+        told: Any = {"loudest": np.float64(function.loudest), "is_scale_free": function.is_scale_free}
+        model = replace(model, rewards=FittedRewards(**vars(model.rewards), **told))
     return model
-
-
-def is_scale_free(model: Model) -> bool:
-    return isinstance(model.rewards, FittedRewards) and model.rewards.is_scale_free

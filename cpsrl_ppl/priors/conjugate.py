@@ -8,12 +8,16 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from ..runtime.arrays import with_float64
 from ..runtime.checks import whole_number
+from ..runtime.streams import Stream
 from ..spec.mdp import MDP
+from ..spec.means import mean_of
 from ..spec.support import Support, require_room_for_rows
 from .fitted import Fitted
 
 LEARNT_REWARDS = ("normal", "normal-gamma", "bernoulli")
+_DRAWS = 1024  # of rewards whose variance has no formula
 
 
 def dirichlet(
@@ -81,9 +85,9 @@ def like(
 ) -> Callable[[], MDP]:
     """The default prior for learning `env`.
 
-    It is told the states, actions, start, terminal states and the range of the mean rewards. At first a row's
-    concentrations sum to 1, and each reward is centred on the top of that range. Its scale is half the range, the
-    largest standard deviation that values within the range can have.
+    It is told the states, actions, start, terminal states, the range of the mean rewards and their largest noise. At
+    first a row's concentrations sum to 1, and each reward is centred on the top of that range. Its scale is half the
+    range, the largest standard deviation that values within the range can have.
 
     Args:
         concentration: a fixed one, for each next state.
@@ -114,7 +118,23 @@ def like(
         action_names=space.action_names,
     )
     parts = concentration is None, rewards == "normal-gamma"
-    return Fitted(start, *parts) if fitted and any(parts) else start
+    return Fitted(start, *parts, _loudest(env)) if fitted and any(parts) else start
+
+
+@with_float64
+def _loudest(env: MDP) -> float:
+    """The largest standard deviation of a pair's rewards, among those that have one."""
+    means, variance = env.reward_model, np.zeros(env.reward_shape)
+    if isinstance(means, dist.Distribution):
+        try:
+            variance = variance + np.asarray(means.variance)
+        except NotImplementedError:
+            variance = variance + np.asarray(means.sample(Stream.REWARD_PROBES.key(0), (_DRAWS,))).var(0)
+        means = np.asarray(mean_of(means, env.reward_shape))
+    if env.pays_on_transitions:
+        squares = np.where(env.rows > 0, variance + (means - env.mean_rewards[..., None]) ** 2, 0)
+        variance = (env.rows * squares).sum(-1)
+    return float(np.sqrt(variance[env.space.playable & np.isfinite(variance)].max(initial=0)))
 
 
 def final_rewards(env: MDP, scale: float, noise: float = 1.0) -> Callable[[], MDP]:

@@ -15,8 +15,9 @@ from numpyro.distributions import Distribution
 from ..beliefs.fixed import probed
 from ..inference.latents import Latents
 from ..inference.prior import CompiledPrior, compile_traced
-from ..ppl.tracing import TracedPrior, trace
-from ..priors.fitted import Fitted
+from ..ppl.tracing import PriorFunction, TracedPrior, trace
+from ..priors import dirichlet
+from ..priors.fitted import Fitted, is_scale_free
 from ..runtime.arrays import with_float64
 from ..spec.mdp import MDP
 from ..spec.mdp_spec import MDPSpec
@@ -65,10 +66,21 @@ def as_saved(prior: TracedPrior, forms: Sequence[str], settings: dict[str, Any],
     function = prior.function
     if isinstance(function, Fitted) and not function.is_scale_free and difference(fingerprint(compiled), saved):
         return as_saved(trace(function.start), forms, settings, saved)
+    is_fixed = "rewards/gamma_shape" in saved and "rewards/scale_free" not in saved
+    if is_scale_free(function) and is_fixed and compiled.space.terminal[-1] and compiled.space.support.is_dense:
+        return compile_traced(trace(_as_trained(compiled.space, saved)), forms)
     if settings.get("format_1") and difference(fingerprint(compiled), saved):
         with contextlib.suppress(ValueError):  # it is some other prior, which the caller will report
             return compile_traced(trace(prior.function, format_1=True), forms)
     return compiled
+
+
+def _as_trained(space: MDPSpec, saved: Arrays) -> PriorFunction:
+    """The default prior of `train` in format 1, with the scales that it had come to."""
+    scales = {"reward_scale": saved["rewards/mean_precision"].max() ** -0.5, "noise": saved["rewards/noise"].max()}
+    known = {"initial": space.initial, "terminal": space.terminal}
+    S, A = space.shape
+    return dirichlet(S, A, saved["transitions/concentration"].max(), "normal-gamma", **scales, **known)
 
 
 def difference(ours: Arrays, theirs: Arrays) -> str | None:

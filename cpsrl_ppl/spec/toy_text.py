@@ -1,5 +1,6 @@
 """Reading the transition table that Gymnasium's toy-text environments publish."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def read_model(env: Any) -> dict[str, Any]:
                 f"the wrapper {type(layer).__name__} may change rewards, observations or actions, which the published "
                 "model does not show. Pass env.unwrapped for the model without it, or learn with it by cp.train"
             )
+    ready: Any = [kind for kind in type(inner).__mro__ if kind.__module__.startswith("gymnasium.envs.")]
+    if ready and type(inner).step is not ready[0].step:
+        warnings.warn(f"{type(inner).__name__} has its own step, which its table P may not show", stacklevel=3)
     if getattr(inner, "fickle_passenger", False):
         raise ValueError("Taxi's fickle passenger is not in its published model: turn that option off")
     S, A, initial = len(inner.P), len(inner.P[0]), np.asarray(inner.initial_state_distrib, float)

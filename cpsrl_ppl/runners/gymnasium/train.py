@@ -131,7 +131,10 @@ def train(
     with vectorised(env, agents, protocol) as (envs, protocol):
         runner, n = VectorEnvRunner(envs, seed), envs.num_envs
         S, A = runner.observations.size, runner.actions.size
-        prior, strategy = _default_prior(S, A) if prior is None else prior, strategy_of(strategy)
+        # Only a continuing team plans through the start of an episode, and so needs to know where that is.
+        learns_starts, starts_seen = prior is None and protocol.is_continuing, n
+        prior = _default_prior(S, A, runner.starts if learns_starts else None) if prior is None else prior
+        strategy = strategy_of(strategy)
         if isinstance(strategy, Auto) and strategy.steps is None:
             strategy = replace(strategy, steps=steps or length * protocol.stages)
         team = Coordinator(prior, protocol, n, seed, strategy=strategy, experience=experience)
@@ -149,6 +152,9 @@ def train(
             with tqdm(total=n * length, unit=f" {unit}", disable=quiet, delay=0 if progress else 2) as bar:
                 while done < n * length:
                     stepped, ended = runner.step(team)
+                    if learns_starts and runner.starts.sum() >= 2 * starts_seen:
+                        team.change_prior(_default_prior(S, A, runner.starts))
+                        starts_seen = runner.starts.sum()
                     done += (count := ended if steps is None else stepped)
                     if ended and runner.episodes and not bar.disable:
                         recent = np.mean([episode.reward for episode in runner.episodes[-_RECENT:]])
@@ -159,15 +165,16 @@ def train(
     return Training(team, pd.DataFrame(runner.episodes, columns=Episode._fields), runner.observations, runner.actions)
 
 
-def _default_prior(observations: int, actions: int) -> PriorFunction:
-    """Over the observations, and one terminal state."""
+def _default_prior(observations: int, actions: int, starts: np.ndarray | None) -> PriorFunction:
+    """Over the observations, and one terminal state. Episodes begin as often as `starts` says, or else anywhere."""
     require_memory(
         100.0 * min(observations + 1, 10**30) ** 2 * min(actions, 10**30),
         f"the default prior over {observations:,} observations and {actions:,} actions",
         "give a prior that declares its support, or coarsen the spaces",
     )
     playing = np.arange(observations + 1) < observations
-    return scale_free(observations + 1, actions, initial=playing / observations, terminal=~playing)
+    weights = playing if starts is None else np.append(starts, 0)
+    return scale_free(observations + 1, actions, initial=weights / weights.sum(), terminal=~playing)
 
 
 def _as_seen(seen: Experience, offered: np.ndarray) -> MDP:

@@ -29,6 +29,7 @@ class VectorEnvRunner:
         first_seed = int(Stream.GYMNASIUM.generator(seed).integers(2**32))  # environment i gets this plus i
         seen, info = envs.reset(seed=first_seed)
         self.states, self.masks = self.observations.indices(seen), masks_of(info, self.actions, envs.num_envs)
+        self.starts = np.bincount(self.states, minlength=self.observations.size)  # of episodes, by observation
         self.resetting = np.zeros(envs.num_envs, bool)  # whose next step is only a reset
         self.lengths, self.totals = np.zeros(envs.num_envs, int), np.zeros(envs.num_envs)
         self.episodes: list[Episode] = []
@@ -43,6 +44,7 @@ class VectorEnvRunner:
         seen, *outcome, info = self.envs.step(self.actions.elements(chosen))
         rewards, terminated, truncated = (np.asarray(column) for column in outcome)
         now, ended = self.observations.indices(seen), terminated | truncated
+        begins = self.resetting if self.mode == "NEXT_STEP" else ended
         after, self.masks = now.copy(), masks_of(info, self.actions, len(now))
         if self.mode == "NEXT_STEP":
             self.resetting = ended
@@ -57,6 +59,7 @@ class VectorEnvRunner:
         steps = (column[agents] for column in (self.states, chosen, rewards, after))
         team.observe(*steps, agents=agents, terminated=terminated[agents], truncated=truncated[agents])
 
+        np.add.at(self.starts, now[begins], 1)
         self.states, self.time = now, self.time + 1
         self.lengths[agents] += 1
         self.totals[agents] += rewards[agents]

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...inference.prior import CompiledPrior, compile_prior, compile_traced
 from ...ppl.tracing import PriorFunction, TracedPrior, trace
+from ...priors.fitted import is_scale_free
 from ...runtime.arrays import with_float64
 from ...runtime.checks import first_true_index, whole_number
 from ...runtime.streams import Stream
@@ -224,7 +225,7 @@ class Coordinator(Serving):
     def allowed(self) -> np.ndarray:
         """The actions `[S, A]` that plans choose among: the prior's, less those that masks have always ruled out."""
         with self._lock:
-            return self._team.offered.allowed
+            return self._team.offered.allowed.copy()
 
     @property
     def epochs(self) -> int:
@@ -294,7 +295,8 @@ class Coordinator(Serving):
         groups = np.array(settings["groups"]) if "groups" in settings else None
         options = {name: settings[name] for name in _DEFAULTS if name in settings}
         self.__setstate__(((compiled, *setup, settings["seed"], strategy, groups, options), arrays))
-        if compiled.traced.format_1:  # its chains may have lost a mode, or left a support, so they start again
+        # Old chains may have lost a mode, or left a support, so they start again. An old training's prior moves on too.
+        if compiled.traced.format_1 or (is_scale_free(prior.function) and compiled.traced is not prior):
             self._take_prior(compile_traced(prior, compiled.forms), keep_plans=True)
         return self
 

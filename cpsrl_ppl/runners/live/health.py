@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ...beliefs.normal import NormalRewards
-from ...inference.fitting import is_scale_free
 from ...inference.prior import CompiledPrior
+from ...priors.fitted import is_scale_free
 from ...runtime.arrays import with_float64
 from ...runtime.streams import Stream
 from ...spec.statistics import Moments, Statistics
@@ -98,7 +98,7 @@ class PriorCheck:
 
     def __init__(self, prior: CompiledPrior) -> None:
         self._prior, self._bounds, self._has_warned = prior, np.zeros(0), False
-        self._applies = prior.learns_rewards and not is_scale_free(prior.model) and not _is_bounded(prior)
+        self._applies = prior.learns_rewards and not is_scale_free(prior.traced.function) and not _is_bounded(prior)
         self.due_at = 0  # the number of reported steps at which to `run` next
 
     def prepare(self) -> None:

@@ -22,7 +22,7 @@ def pack_team(team: LiveTeam) -> Arrays:
         sampler=None if team.sampler_state is None else sampler.pack(team.sampler_state),
         refits=team.refits,
         floored=team.floored or None,
-        offered=team.offered.ever if team.offered.ever.any() else None,
+        offered=team.offered.ever,
         unused_draws=team.unused_draws,
         memory=pack_memories(team.memories),
         earlier=pack_statistics(team.earlier) if team.earlier else None,
@@ -52,7 +52,7 @@ def unpack_team(arrays: Arrays, team: LiveTeam) -> None:
     if team.earlier:
         team.earlier = unpack_statistics(under(arrays, "earlier"))
     team.reported, team.refits = int(arrays["reported"]), int(arrays["refits"])
-    team.offered.ever = arrays.get("offered", team.offered.ever)
+    team.offered.ever = arrays.get("offered")
     team.floored = int(arrays.get("floored", 0))
     team.unused_draws, team.policies, team.planned = arrays["unused_draws"], arrays["policies"], arrays["planned"]
     team.stage, team.last_state, team.ended = arrays["stage"], arrays["last_state"], arrays["ended"]

@@ -26,6 +26,7 @@ from .mean import MeanMDP
 # These were fitted together, on the problems that docs/performance.md names.
 _LEAST, _SLOPE, _SHARE = 0.5, 1.9, 0.2  # ξ² = _LEAST + _SLOPE log(1 + _SHARE budget / (pairs (visits + 1)))
 _ROWS = 0.55  # rows get this share of ξ, since their bonus and V feed each other
+_MOST_SKEW = 6
 _JITTER = 0.1  # of σ: it breaks ties, so that agents split up
 _UNKNOWN_STEPS = 10  # for each pair: what an agent is taken to have left, if that is not known
 
@@ -79,13 +80,14 @@ def with_bonus(outlook: Outlook, bonus: Array, key: Array) -> World:
 def _bonus(mean: MeanMDP, width: Array, horizon: int | None) -> tuple[Array, Array]:
     """The bonus and σ, by value iteration. Only V's differences matter, and only roughly, so it stops early."""
     world, S = mean.world.centred(), len(width)
+    by_rewards = mean.spread * (width + mean.skew.clip(0, _MOST_SKEW) * width**2 / 6)  # a long upper tail adds to it
 
     def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, values, *_ = state
         ahead, squares = world.expected(values), world.expected(values**2)
         by_rows = jnp.sqrt(mean.doubt * jnp.maximum(squares - ahead**2, 0))
         capped = jnp.clip(values.max() - ahead, 0, _ROWS * width * by_rows)  # no row beats going to the best state
-        bonus = jnp.sqrt((width * mean.spread) ** 2 + capped**2)
+        bonus = jnp.sqrt(by_rewards**2 + capped**2)
         change = (world.rewards + bonus + ahead).max(-1) - values
         values += change if horizon else 0.75 * change  # damping lets periodic chains settle
         goes_on = jnp.ptp(change) * (20 + S) > jnp.ptp(values)

@@ -20,6 +20,7 @@ from .base import View
 class MeanMDP(NamedTuple):
     world: World
     spread: Array  # [S, A]: the standard deviation of each mean reward
+    skew: Array  # [S, A]: its skewness
     doubt: Array  # [S, A]: as `TransitionBelief.doubt`
     visits: Array  # [S, A]
 
@@ -37,7 +38,8 @@ class MeanMDP(NamedTuple):
             total = even + view.statistics.visits
             scale, rest = jnp.where(total > 0, 1 / total, 0), (world.rewards, world.terminal, None)
             world = EdgeWorld(even[..., None], scale, None, *rest, observed_edges(counts))
-        return cls(world, jnp.sqrt(variance) * space.playable, doubt * space.playable, view.statistics.visits)
+        spread, skew = jnp.sqrt(variance) * space.playable, view.rewards.skew() * ones
+        return cls(world, spread, skew, doubt * space.playable, view.statistics.visits)
 
     def pooled(self) -> Self:
         """From those given several draws of the sampled sites, along a first axis, by the law of total variance.
@@ -52,4 +54,6 @@ class MeanMDP(NamedTuple):
         unsure = rows.var(0).sum(-1) + (self.doubt * (rows * (1 - rows)).sum(-1)).mean(0)
         doubt = unsure / jnp.maximum((mean * (1 - mean)).sum(-1), 1e-12)
         world = replace(first.world, weights=mean, rewards=self.world.rewards.mean(0)).as_float64()
-        return type(self)(world, jnp.sqrt((self.spread**2).mean(0) + rewards.var(0)), doubt, first.visits)
+        spread = jnp.sqrt((self.spread**2).mean(0) + rewards.var(0))
+        third = (self.skew * self.spread**3 + (rewards - rewards.mean(0)) ** 3).mean(0)
+        return type(self)(world, spread, jnp.where(spread > 0, third / spread**3, 0), doubt, first.visits)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...beliefs.base import Rows
-from ...inference.fitting import is_scale_free
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior
 from ...planning.extended import ExtendedWorld
+from ...priors.fitted import is_scale_free
 from ...runtime.arrays import Array
 from ...runtime.streams import Stream, key_from
 from ...spec.mdp import MDP
@@ -48,7 +48,7 @@ class UCRL(Strategy):
         model = prior.model
         if self.reward_range is not None:
             return self
-        if is_scale_free(model):
+        if is_scale_free(prior.traced.function):
             raise ValueError("a scale_free prior gives UCRL no range for the rewards: set its reward_range")
         if model.rewards and model.rewards.mean_range:
             return replace(self, reward_range=model.rewards.mean_range)
