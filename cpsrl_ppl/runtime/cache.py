@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import compilation_cache, config
 
 MOST_BYTES = 2**29
 
@@ -25,9 +24,12 @@ _thread = threading.local()
 @contextlib.contextmanager
 def cached() -> Iterator[None]:
     """Within this, the calling thread uses our store, unless the user has given JAX a cache or turned it off."""
+    from jax._src import compilation_cache, config
+
     if getattr(_thread, "is_ours", False) or compilation_cache.is_persistent_cache_enabled():
         yield
         return
+    _replace_lookup()
     _thread.is_ours = True
     try:
         with config.persistent_cache_min_compile_time_secs(0):
@@ -75,9 +77,12 @@ def _store() -> Store | None:
     return Store(home / "cpsrl-ppl") if home.is_absolute() else None
 
 
-def _get_cache(backend: Any, users: Any = compilation_cache._get_cache) -> Any:
-    is_ours = getattr(_thread, "is_ours", False) and jax.config.values["jax_enable_compilation_cache"]
-    return users(backend) or (_store() if is_ours else None)
+@functools.cache
+def _replace_lookup() -> None:
+    from jax._src import compilation_cache
 
+    def get_cache(backend: Any, users: Any = compilation_cache._get_cache) -> Any:
+        is_ours = getattr(_thread, "is_ours", False) and jax.config.values["jax_enable_compilation_cache"]
+        return users(backend) or (_store() if is_ours else None)
 
-compilation_cache._get_cache = _get_cache
+    compilation_cache._get_cache = get_cache
