@@ -70,7 +70,7 @@ def continuing(replications=32):
 
 def strategies(replications=8, agents=64, episodes=30):
     table("strategy at S, A, H = 20, 5, 20", "first call, s", "µs per agent-episode")
-    for name in cp.strategies.NAMED:
+    for name in ("thompson", "shared", "seed", "optimistic", "ucrl"):
         settings = {"agents": agents, "episodes": episodes, "replications": replications, "strategy": name}
         cold, warm = cold_and_warm(
             functools.partial(cp.simulate, cp.priors.dirichlet(20, 5), cp.Episodic(20), **settings), 1

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the ready dirichlet prior").add_argument
     add("--states", type=int, help="without --env (default: 10)")
     add("--actions", type=int, help="without --env (default: 5)")
-    add("--concentration", type=float, help="(default: 1/S with --env, else 1)")
+    add("--concentration", type=float, help="(default: fitted to the experience with --env, else 1)")
     add("--rewards", choices=["known", *priors.LEARNT_REWARDS], help="(default: normal-gamma with --env, else normal)")
     add("--known-support", action="store_true", default=None, help="tell it which transitions --env can make")
     output.add_arguments(parser)
