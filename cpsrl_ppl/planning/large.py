@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
+from ..runtime.blas import single_threaded_blas
 from ..runtime.checks import ConvergenceError
 from .linear import scaled, sources
 from .stationary import ROUNDING
@@ -82,6 +83,7 @@ class SparseWorld:
         return sparse.csr_array((rows.data[likely], edges), (S, S))
 
 
+@single_threaded_blas()
 def solve(world: SparseWorld, discount: float | None, policy: np.ndarray) -> tuple[np.ndarray, Valuation]:
     """The best policy and its worth, starting from this one."""
     if len(world.rewards) == 1 or (discount is not None and discount <= _NEAR_ONE):

@@ -1,15 +1,11 @@
-"""How a refit is laid out on the hardware: chains in blocks, blocks on cores, and BLAS on one thread."""
+"""How a refit is laid out on the hardware: chains in blocks, and blocks on cores."""
 
-import contextlib
-import functools
 import operator
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-import threadpoolctl
 
 from ..inference.model import Model
 from ..runtime.arrays import joined, on_cpu
@@ -49,20 +45,3 @@ def ready_for_calls[T](model: Model, tree: T) -> T:
 def _is_light(model: Model) -> bool:
     cells = model.space.support.mask.size if model.transitions is None else model.space.allowed.size
     return not model.keeps_raw_rewards and 16 * model.dimension + cells <= _LIGHT
-
-
-_lock = threading.Lock()
-_limits: list[Any] = []  # one for each refit in progress. The first remembers the user's setting
-_libraries = functools.cache(threadpoolctl.ThreadpoolController)
-
-
-@contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """After each small product, BLAS's other threads would spin for a while on cores that the chains need."""
-    with _lock:
-        _limits.append(_libraries().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _lock:
-            _limits.pop().restore_original_limits()

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from ..inference.model import Model
+from ..runtime.blas import single_threaded_blas
 from ..spec.statistics import Statistics
 from ..storage.archive import Arrays, nested, under
 from ..storage.records import pack_statistics, unpack_statistics
@@ -13,7 +14,6 @@ from .base import Evidence, Health, Refit, Sampler, Trace
 from .density import Chains, TemperedDensity
 from .evidence import bridge
 from .gaussians import Gaussians
-from .hardware import single_threaded_blas
 from .metric import Metric
 from .mixing import count_distinct
 from .tempering import SMCState, Tempering
