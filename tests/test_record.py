@@ -184,7 +184,7 @@ def noted(journal):
 @pytest.mark.slow
 def test_fifty_kills_lose_no_acknowledged_report_and_count_none_twice(tmp_path):
     path, journal, processes = tmp_path / "log", tmp_path / "journal", multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["cpsrl_ppl", "pytest", "scipy.stats"])
+    processes.set_forkserver_preload(["cpsrl_ppl.runners.live.coordinator", "pandas", "pytest", "scipy.stats"])
     journal.touch()
     for delay in np.random.default_rng(0).uniform(0, 0.1, 50):
         (
