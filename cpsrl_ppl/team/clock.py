@@ -22,16 +22,8 @@ from ..storage.archive import Arrays, nested, under
 from .config import TeamConfig
 
 NEVER = np.int64(np.iinfo(np.int64).max)
-_SAVED_AS = (
-    "time",
-    "epoch",
-    "began",
-    "deadline",
-    "visit_limits",
-    "renewed",
-    "earliest",
-    "due",
-)  # the fields, in a file
+# The fields, in a file.
+_SAVED_AS = ("time", "epoch", "began", "deadline", "visit_limits", "renewed", "earliest", "due")
 
 
 class Parts(NamedTuple):

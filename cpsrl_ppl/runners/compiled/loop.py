@@ -121,7 +121,23 @@ def begin_epoch(
     ready: JudgedPlans | None,
 ) -> State:
     briefing = Briefing.of(config, positions, state.clock.time, times.max())
-    state = _replan(config, env, state, positions, ready, briefing)
+    clock, planners = state.clock.begin_epoch(config, state.known.visits), config.planners
+    if ready:
+        plans, regrets = Plans(ready.policies, None, ready.failed.any()), ready.regrets
+    elif clock.parts:
+        plans, regrets = _plan_due_parts(config, state, clock, positions, briefing), jnp.zeros(len(positions))
+    else:
+        requests = requests_of(config, state, clock, positions)._replace(briefing=briefing)
+        plans = plan_agents(config, state.known, clock.epoch, requests, planners, state.plans.policies)
+        regrets = _policy_regrets(config, env, plans.policies, requests.agents, planners)
+    totals = state.totals._replace(
+        regret=state.totals.regret + regrets.sum() / planners,
+        epochs=clock.epoch.astype(float),
+        diversity=_diversity(config, plans.policies),
+    )
+    earlier = None if state.earlier is None else state.known
+    by_group = _add_by_group(config, state.group_regrets, jnp.arange(len(regrets)), regrets)
+    state = state._replace(clock=clock, plans=plans, earlier=earlier, totals=totals, group_regrets=by_group)
     return state if config.strategy.surveys else _placed(config, env, key, state)
 
 
@@ -150,33 +166,6 @@ def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agen
 
     nothing = jnp.zeros(len(policies))
     return for_blocks(count, config.width, judge, nothing) if config.plans_last_an_episode else nothing
-
-
-def _replan(
-    config: TeamConfig,
-    env: SimulatedEnv,
-    state: State,
-    positions: Array,
-    ready: JudgedPlans | None,
-    briefing: Briefing | None,
-) -> State:
-    clock, planners = state.clock.begin_epoch(config, state.known.visits), config.planners
-    if ready:
-        plans, regrets = Plans(ready.policies, None, ready.failed.any()), ready.regrets
-    elif clock.parts:
-        plans, regrets = _plan_due_parts(config, state, clock, positions, briefing), jnp.zeros(len(positions))
-    else:
-        requests = requests_of(config, state, clock, positions)._replace(briefing=briefing)
-        plans = plan_agents(config, state.known, clock.epoch, requests, planners, state.plans.policies)
-        regrets = _policy_regrets(config, env, plans.policies, requests.agents, planners)
-    totals = state.totals._replace(
-        regret=state.totals.regret + regrets.sum() / planners,
-        epochs=clock.epoch.astype(float),
-        diversity=_diversity(config, plans.policies),
-    )
-    earlier = None if state.earlier is None else state.known
-    by_group = _add_by_group(config, state.group_regrets, jnp.arange(len(regrets)), regrets)
-    return state._replace(clock=clock, plans=plans, earlier=earlier, totals=totals, group_regrets=by_group)
 
 
 def _placed(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:

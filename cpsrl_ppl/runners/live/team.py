@@ -85,7 +85,7 @@ class LiveTeam:
     def act(self, agents: np.ndarray, states: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         """The states are those within each agent's group. `masks` has the actions that each may take this time."""
         if masks is not None or self.offered.ever is not None:
-            is_news = self.offered.add(self.groups[agents] * self.policies.shape[-1] + states, masks)
+            is_news = self.offered.add(self._stacked(agents, states), masks)
             self.clock = self.clock.ending_if(is_news and not self.config.plans_last_an_episode)
         starts = self._starts_episode(agents, states)
         if self.clock.due or np.count_nonzero(self._needs_plan(self.clock, agents, starts)):
@@ -101,10 +101,14 @@ class LiveTeam:
             self.stage[agents], self.last_state[agents] = stage + 1, states
         return actions
 
+    def _stacked(self, agents: Array, states: Array) -> Array:
+        """These agents' states, numbered among those of all groups."""
+        return self.groups[agents] * self.policies.shape[-1] + states
+
     @with_float64
     def _within_mask(self, agent: int, state: int, planned: int, mask: np.ndarray) -> Array:
         """The action to take in place of one that the mask rules out."""
-        row = self.groups[agent] * self.policies.shape[-1] + state
+        row = self._stacked(agent, state)
         if not self.offered.allowed[row, planned] and not self.planned_on.visits[row].any():
             # The plan knew nothing of this state, so any choice is as good as its own.
             return Stream.MASKS.generator(self.seed, self.reported, agent).choice(np.flatnonzero(mask))
