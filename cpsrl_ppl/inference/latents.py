@@ -75,12 +75,13 @@ class Latents:
         dense_layout = prior.spec.nameless().member.support if has_rows and prior.has_dense_rows else None
         family = family_of(graph.reward_family)
         ties, alike = _sharing_of(graph, rows_site, roles, dense_layout)
+        layout = Layout.of({name: prior.sites[name] for name in sampled}, enumerated_sites(graph, routing.exact))
         return cls(
             program,
             dense_layout,
             support if has_rewards and prior.pays_on_transitions and prior.domain else None,
             ties,
-            Layout.of({name: prior.sites[name] for name in sampled}, enumerated_sites(graph, routing.exact)),
+            _with_funnels(layout, graph, routing),
             _standardised(graph, routing),
             tuple((name, prior.shapes[name]) for name in exact),
             rows_site,
@@ -148,6 +149,37 @@ class Latents:
             return jnp.concatenate([pieces[name].ravel() for name in self.layout.slices])
 
         return jax.vmap(draw)(key_from(words), held)
+
+    @sized_jit
+    def carried(self, positions: Array, steps: Array) -> tuple[Array, Array, Array]:
+        """The positions after these steps, with the centred sites at the same standard scores.
+
+        Also the sum of those sites' log scales, before and after.
+        """
+
+        def carry(position: Array, step: Array) -> tuple[Array, Array, Array]:
+            scores, log_scales = self._converted(position, to_scores=True)
+            moved, new_log_scales = self._converted(scores + step, to_scores=False)
+            return moved, log_scales, new_log_scales
+
+        return jax.vmap(carry)(positions, steps)
+
+    def _converted(self, position: Array, to_scores: bool) -> tuple[Array, Array]:
+        """With the centred sites' coordinates turned into standard scores, or back; and the sum of their log scales."""
+        sites, pieces, log_scales = dict(self.layout.sites), {}, []
+
+        def choose(name: str, site: Site) -> Array:
+            if name not in sites:
+                return jnp.ones(dict(self.exact_shapes)[name])
+            pieces[name] = free = position[self.layout.slices[name]].reshape(sites[name].coordinate_shape)
+            if name in self.layout.centred:
+                loc, scale = _location(site)
+                pieces[name] = (free - loc) / scale if to_scores else loc + scale * free
+                log_scales.append(jnp.log(jnp.broadcast_to(scale, free.shape)).sum())
+            return self._constrain(name, site, free if to_scores else pieces[name])[0]
+
+        replay(self.program, choose)
+        return jnp.concatenate([pieces[name].ravel() for name in sites]), sum(log_scales)
 
     def _constrain(self, name: str, site: Site, free: Array) -> tuple[Array, Array]:
         if name not in self.standardised:
@@ -259,8 +291,19 @@ def _standardised(graph: Dependencies, routing: Routing) -> tuple[str, ...]:
     rule the flip out.
     """
     return tuple(
-        name
-        for name in routing.taking("nuts")
-        if {"loc", "scale"} <= getattr(graph.sites[name], "parameters", {}).keys()
-        and graph.parents("site", name) & set(routing.taking("gibbs"))
+        name for name in _located(graph, routing) if graph.parents("site", name) & set(routing.taking("gibbs"))
     )
+
+
+def _located(graph: Dependencies, routing: Routing) -> list[str]:
+    """The sites of NUTS that have a location and a scale."""
+    names = routing.taking("nuts")
+    return [name for name in names if {"loc", "scale"} <= getattr(graph.sites[name], "parameters", {}).keys()]
+
+
+def _with_funnels(layout: Layout, graph: Dependencies, routing: Routing) -> Layout:
+    free = set(routing.taking("nuts")) & layout.slices.keys()
+    located = free.intersection(_located(graph, routing)).difference(_standardised(graph, routing))
+    centred = tuple(name for name in sorted(located) if any(graph.reads(("site", name), x, "scale") for x in free))
+    above = free.intersection(parent for name in centred for parent in graph.parents("site", name))
+    return replace(layout, centred=centred, hyperparameters=tuple(sorted(above)))

@@ -16,6 +16,8 @@ from ..ppl.distributions import SiteInfo
 class Layout:
     sites: tuple[tuple[str, SiteInfo], ...]  # in the position's order
     enumerated_sites: tuple[str, ...]
+    centred: tuple[str, ...] = ()  # continuous sites with a location, and a scale that depends on other such sites
+    hyperparameters: tuple[str, ...] = ()  # the continuous sites on which those depend
 
     @classmethod
     def of(cls, sites: dict[str, SiteInfo], enumerated: Collection[str]) -> Self:

@@ -26,7 +26,7 @@ def over_chains(model: Model, function: Callable[..., Any], *arrays: Any) -> Any
     """Apply a compiled function of a block of chains to them all, on as many cores as they can keep busy."""
     width, count = chains_at_once(model), len(jax.tree.leaves(arrays)[0])
     if count <= width:  # as in most calls, which `in_blocks` would slow by a third
-        filled = jax.tree.map(operator.itemgetter(np.arange(width) % count), arrays)
+        filled = arrays if count == width else jax.tree.map(operator.itemgetter(np.arange(width) % count), arrays)
         return jax.tree.map(lambda array: np.array(array)[:count], function(*filled))
     blocks = -(-count // width)
     if blocks < 2 * _LEAST_SHARE or _is_light(model) or not on_cpu():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy
+import scipy.special
 
 from ..inference.draws import sampled_sites
 from ..inference.latents import Latents
@@ -72,7 +72,8 @@ def r_hat(draws: np.ndarray) -> float:
 
     def of_ranks(halves: np.ndarray) -> np.ndarray:
         chains, length, _ = halves.shape
-        ranks = scipy.stats.rankdata(halves.reshape(chains * length, -1), axis=0).reshape(halves.shape)
+        rows = halves.reshape(chains * length, -1).T
+        ranks = (_ranks(rows) + chains * length + 1 - _ranks(-rows)).T.reshape(halves.shape) / 2  # ties share theirs
         scores = scipy.special.ndtri((ranks - 3 / 8) / (chains * length + 1 / 4))
         return np.sqrt(scores.mean(1).var(0, ddof=1) / scores.var(1, ddof=1).mean(0) + (length - 1) / length)
 

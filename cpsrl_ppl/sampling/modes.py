@@ -5,13 +5,16 @@ gets a Laplace approximation, whose log weight is its estimated mass.
 """
 
 import numpy as np
+import scipy.special
 
 from ..runtime.arrays import joined
 from .density import DENSE_DIMENSIONS, Chains, TemperedDensity
 from .gaussians import Gaussians
 from .optimise import minimise
 
-_MOST_MODES = 12
+FEW_MODES = 12  # a list goes on beyond so many only if starts meet at the same ones, as they do unless there is no end
+_MOST_MODES = 320
+_SLIGHT = 0.02  # of the mass
 _PROBES_PER_START = 16
 _BARRIER = 0.5  # two optima are one mode unless the potential between them rises by this much,
 _GAP = 5.0  # or theirs differ by more than an optimiser that stops short on a ridge would explain
@@ -42,16 +45,22 @@ def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np
 
 
 def find_modes(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, held: float) -> Gaussians | None:
-    """None if no optimum is proper, or if there is just one and its log mass is no more than `held`."""
+    """None if no optimum is proper, if there are too many, or if just one has a log mass of no more than `held`."""
     ends, converged = minimise(density, starts, scale)
     rest = ends.take(np.flatnonzero(converged)[np.argsort(ends.potential[converged])])
     optima: list[Chains] = []
     while len(rest.potential) and len(optima) < _MOST_MODES:
+        if len(optima) >= FEW_MODES and converged.sum() - len(rest.potential) < 1.25 * len(optima):
+            break
         optima.append(best := rest.take(0))
         between = [best.position + share * (rest.position - best.position) for share in (0.25, 0.5, 0.9)]
         highest = density.chains_at(np.concatenate(between), 1.0).potential.reshape(3, -1).max(0)
         rest = rest.take((highest > rest.potential + _BARRIER) | (rest.potential > best.potential + _GAP))
     modes = [mode for each in optima if (mode := _laplace(density, each, scale))]
+    if len(rest.potential) and len(optima) == _MOST_MODES:
+        # Jumps within a list that lacks much of the mass would pass for mixing. Without them, the chains must prove it.
+        shares = np.sort(scipy.special.softmax([mode.log_weights[0] for mode in modes] or [0.0]))
+        modes = modes if shares[: len(shares) // 2].sum() < _SLIGHT else []
     return joined(modes) if len(modes) > 1 or (modes and modes[0].log_weights[0] > held) else None
 
 

@@ -42,8 +42,11 @@ class Noise(NamedTuple):
     uniforms: Array  # [chains, ...]: for each doubling's direction, for its acceptance, and for each of its steps
 
     @classmethod
-    def draw(cls, chains: int, dimension: int, rng: np.random.Generator) -> Self:
-        uniforms = rng.random((chains, 2 * MAX_DEPTH + 2 ** (MAX_DEPTH - 1)), np.float32)
+    def draw(cls, chains: int, dimension: int, rng: np.random.Generator, is_nuts: bool = True) -> Self:
+        """A trajectory of a fixed length makes no choice among its steps."""
+        uniforms = np.zeros((chains, 2 * MAX_DEPTH + 2 ** (MAX_DEPTH - 1)), np.float32)
+        chosen = uniforms if is_nuts else uniforms[:, : 2 * MAX_DEPTH]
+        chosen[...] = rng.random(chosen.shape, np.float32)
         return cls(rng.standard_normal((chains, dimension)), uniforms)
 
 

@@ -5,10 +5,12 @@ from .gibbs import Gibbs
 from .jump import DifferenceJump
 from .mode_jump import ModeJump
 from .nuts import NUTS
+from .rescale import Rescale
 
 KERNELS: tuple[Kernel, ...] = (
     ModeJump(),
     DifferenceJump(),
     Gibbs(),
+    Rescale(),
     NUTS(),
 )

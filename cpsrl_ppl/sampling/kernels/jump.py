@@ -14,9 +14,13 @@ class DifferenceJump(Kernel):
     def move(
         self, density: TemperedDensity, beta: float, chains: Chains, tuning: Tuning, rng: np.random.Generator
     ) -> tuple[Chains, None]:
-        position = chains.position
-        movers, guides = rng.permutation(len(position)).reshape(2, -1)
-        step = np.subtract(*position[guides[rng.integers(len(guides), size=(2, len(movers)))]])
+        movers, step = differences(chains.position, rng)
         step[:, density.layout.continuous :] = 0
-        proposed = density.chains_at(position[movers] + step, beta)
+        proposed = density.chains_at(chains.position[movers] + step, beta)
         return chains.accepting(movers, proposed, chains.potential[movers] - proposed.potential, rng), None
+
+
+def differences(position: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A random half of the chains, and for each a step that is as likely as its reverse."""
+    movers, guides = rng.permutation(len(position)).reshape(2, -1)
+    return movers, np.subtract(*position[guides[rng.integers(len(guides), size=(2, len(movers)))]])

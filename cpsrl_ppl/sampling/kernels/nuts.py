@@ -8,20 +8,22 @@ from ..density import Chains, TemperedDensity
 from ..hardware import over_chains
 from ..trajectory import MAX_DEPTH, Integrator, Noise, trajectories
 from .base import Kernel, TrajectoryInfo, Tuning
+from .rescale import in_neck
 
 
 class NUTS(Kernel):
     def move(
         self, density: TemperedDensity, beta: float, chains: Chains, tuning: Tuning, rng: np.random.Generator
     ) -> tuple[Chains, TrajectoryInfo]:
-        noise = Noise.draw(len(chains.position), density.layout.continuous, rng)
+        noise = Noise.draw(len(chains.position), density.layout.continuous, rng, not tuning.steps)
         integrator = Integrator(tuning.factor[0], float(tuning.step_size), tuning.steps, tuning.stragglers)
         block = functools.partial(trajectories, density, beta, integrator)
         (*moved, energy), tally = over_chains(density.model, block, tuple(chains), noise)
         # A trajectory that stops at a hard constraint has not diverged, and that step says nothing about the step size.
         accepted, steps, diverged, blocked = tally.T
         depth = np.log2(steps + blocked).astype(int) + 1
-        return Chains(*moved), TrajectoryInfo(accepted, steps, diverged > 0, depth, energy)
+        diverged = (diverged > 0) & ~in_neck(density, chains) if diverged.any() else diverged > 0
+        return Chains(*moved), TrajectoryInfo(accepted, steps, diverged, depth, energy)
 
 
 def off_resonance(step_size: float) -> float:

@@ -1,0 +1,73 @@
+"""Posteriors on which plain NUTS is silently wrong, against quadrature: centred funnels, and dozens of modes."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+from scipy.special import logsumexp, softmax
+
+import cpsrl_ppl as cp
+
+DRAWS = 4000
+EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+
+def pulls(actions, rewards):
+    return cp.Experience.from_transitions(0 * actions, actions, rewards, 0 * actions, shape=(1, actions.max() + 1))
+
+
+def assert_share(observed, true):
+    """Within 4.5 standard errors at half the draws, which independent draws would fail less than once in 10⁹."""
+    assert (abs(observed - true) < 4.5 * np.sqrt(true * (1 - true) / (DRAWS / 2))).all()
+
+
+@pytest.mark.parametrize(
+    ("spread", "same"),
+    [
+        (dist.HalfCauchy(5.0), stats.halfcauchy(scale=5)),
+        pytest.param(dist.Gamma(0.5, 0.1), stats.gamma(0.5, scale=10), marks=pytest.mark.slow),
+    ],
+)
+def test_eight_centred_schools_keep_the_neck_of_their_funnel(spread, same):
+    def prior():
+        centre, scale = numpyro.sample("centre", dist.Normal(0.0, 5.0)), numpyro.sample("scale", spread)
+        effects = numpyro.sample("effects", dist.Normal(centre, scale).expand([8]))
+        return cp.MDP(np.ones((1, 8, 1)), dist.Normal(effects[None], ERRORS[None]))
+
+    grid = same.ppf((np.arange(2000) + 0.5) / 2000)
+    weights = softmax([stats.multivariate_normal(cov=25 + np.diag(ERRORS**2 + x**2)).logpdf(EFFECTS) for x in grid])
+    posterior = cp.fit(prior, pulls(np.arange(8), EFFECTS), inference="nuts")
+    ranks = np.interp(posterior.sample_sites(DRAWS)["scale"], grid, weights.cumsum() - weights / 2)
+    levels = np.array([0.02, 0.1, 0.5, 0.9])
+    assert_share((ranks[:, None] < levels).mean(0), levels)
+    assert posterior.health.moves < 50  # NUTS alone takes about a hundred
+
+
+def unknown_signs(count):
+    """Each mean reward is the square of a weight, so there are 2 ** count modes."""
+
+    def prior():
+        weights = numpyro.sample("weights", dist.Normal(0.3, 1.0).expand([count]))
+        return cp.MDP(np.ones((1, count, 1)), dist.Normal(weights[None] ** 2, 0.5))
+
+    rewards = np.random.default_rng(1).normal(2, 0.5, (count, 40))
+    return prior, pulls(np.arange(count).repeat(40), rewards.ravel()), rewards
+
+
+@pytest.mark.parametrize("count", [6, pytest.param(7, marks=pytest.mark.slow)])
+def test_dozens_of_similar_modes_get_their_weights_and_their_evidence(count):
+    prior, seen, rewards = unknown_signs(count)
+    grid = np.linspace(-3, 3, 3001)
+    joint = stats.norm.logpdf(rewards[..., None], grid**2, 0.5).sum(1) + stats.norm.logpdf(grid, 0.3)
+    for seed in range(2):
+        posterior = cp.fit(prior, seen, seed)
+        assert_share((posterior.sample_sites(DRAWS)["weights"] > 0).mean(0), softmax(joint, 1)[:, grid > 0].sum(1))
+        error = posterior.log_evidence - (logsumexp(joint, 1) + np.log(0.002)).sum()
+        assert abs(error) < 4.5 * posterior.log_evidence_error
+
+
+@pytest.mark.slow
+def test_more_modes_than_can_be_weighed_stop_the_fit():
+    with pytest.raises(cp.ConvergenceError, match="do not mix for site 'weights'"):
+        cp.fit(*unknown_signs(10)[:2])
