@@ -156,3 +156,13 @@ def test_a_chain_that_no_route_can_solve_is_an_error(monkeypatch):
     moves = sparse.csr_array((np.full(12000, 0.25), (np.arange(3000).repeat(4), targets.ravel())))
     with pytest.raises(cp.ConvergenceError, match="too tangled"):
         Valuation.of(moves, np.ones(3000), None)
+
+
+@pytest.mark.parametrize("rare", [1e-6, 1e-12])
+def test_plan_sees_the_rare_moves_that_lead_a_small_mdp_to_a_better_class(rare):
+    """One action waits for two rare moves in a row, the first of which is mostly undone. The other settles for less."""
+    rows = np.zeros((4, 2, 4))
+    rows[0] = [1 - rare, rare, 0, 0], [0, 0, 0, 1]
+    rows[1], rows[2, :, 2], rows[3, :, 3] = [1 - rare, 0, rare, 0], 1, 1
+    found = cp.plan(cp.MDP(rows, np.repeat([[0.0], [0], [1], [0.5]], 2, 1)))
+    np.testing.assert_allclose(found.values, [1, 1, 1, 0.5], atol=1e-12)
