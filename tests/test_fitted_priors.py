@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import jax
 import numpy as np
@@ -146,3 +147,12 @@ def test_the_readmes_command_finds_no_fault_with_the_default_prior(tmp_path):
         checks = cp.diagnostics.predictive_checks(cp.load(tmp_path / "out" / f"{protocol}.nc"))
         assert len(checks) == 6
         assert not checks["flagged"].any()
+
+
+@pytest.mark.parametrize("ready", [cp.priors.like(cp.envs.river_swim()), cp.priors.scale_free(6, 2)])
+def test_a_fitted_prior_says_so_when_a_wrapper_hides_its_fit(ready):
+    seen = cp.Experience.from_transitions([0], [0], [0.0], [0], shape=(6, 2))
+    with pytest.warns(UserWarning, match="inside another prior.*keeps its starting scales"):
+        cp.fit(lambda: ready(), seen)
+    with warnings.catch_warnings(action="error"):
+        cp.fit(ready, seen)

@@ -4,6 +4,7 @@ Each `numpyro.sample` becomes one operation, `SITE`, whose inputs are its distri
 program chooses that operation's value.
 """
 
+import contextvars
 import inspect
 import pickle
 from collections.abc import Callable
@@ -28,6 +29,8 @@ from .recorder import SITE, Recorder, Structure, bind_site
 
 type PriorFunction = Callable[[], MDP]
 type Chooser = Callable[[str, Site], Array]
+
+being_traced: contextvars.ContextVar[PriorFunction | None] = contextvars.ContextVar("being_traced", default=None)
 
 _ESCAPES = (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError)
 
@@ -111,11 +114,14 @@ def trace(function: PriorFunction, format_1: bool = False) -> TracedPrior:
                 rewards = capture_rewards(rewards, mdp.reward_shape)
         return Outputs(rows, rewards, recorder.values, recorder.factors)
 
+    token = being_traced.set(function)
     try:
         with isolated(masks=not format_1):
             program = Program.of(run, 0.0)
     except _ESCAPES as error:
         raise TypeError(explained(error)) from error
+    finally:
+        being_traced.reset(token)
     return TracedPrior(function, program, format_1=format_1, **found)
 
 
