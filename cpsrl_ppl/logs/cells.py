@@ -77,7 +77,10 @@ class Cells(NamedTuple):
 
     def map(self, values: Sequence[Any], dtype: Any) -> np.ndarray:
         """For each row, the value that goes with its text."""
-        return np.array(values, dtype)[self.codes]
+        table, result = np.array(values, dtype), np.empty(len(self.codes), dtype)
+        for start in range(0, len(result), _SAMPLE):  # in blocks, as NumPy first widens the codes
+            table.take(self.codes[start : start + _SAMPLE], out=result[start : start + _SAMPLE], mode="wrap")
+        return result
 
     def row_of(self, text: str) -> int:
         return int(self.map([each == text for each in self.texts], bool).argmax())

@@ -132,6 +132,9 @@ def _without_empty_rows(table: Table, content: Content) -> tuple[Table, Content]
 
 def _refuse_blanks(table: Table, steps: Steps, last: np.ndarray | np.bool_) -> None:
     """The `last` row of a history needs only its state."""
+    labels = steps.states, steps.actions, *[steps.next_states] * ("next_state" in table)
+    if min(column.min() for column in labels) >= 0 and not np.isnan(steps.rewards.min()):
+        return
     blanks = {"state": steps.states < 0, "action": steps.actions < 0, "reward": np.isnan(steps.rewards)}
     blanks["action"][last] = blanks["reward"][last] = False
     if "next_state" in table:

@@ -212,6 +212,10 @@ def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> spar
 
 def canonical_order(*columns: np.ndarray) -> np.ndarray:
     """The rows sorted by the first column, then by the second, and so on."""
+    if len(columns[0]) and all(column.dtype.kind in "bi" and column.min() >= 0 for column in columns):
+        sizes = [int(column.max()) + 1 for column in columns] + [len(columns[0])]
+        if math.prod(sizes) < 2**62:  # then one number can stand for a row, and sorting those is many times faster
+            return np.sort(np.ravel_multi_index((*columns, np.arange(sizes[-1])), sizes)) % sizes[-1]
     return np.lexsort(columns[::-1])
 
 
