@@ -3,8 +3,9 @@
 import lazy_loader
 
 from .ppl import patches as _patches
-from .runtime.imports import after_import as _after_import
+from .runtime import imports as _imports
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = _imports.garbage_uncollected()(_load)
 
-_after_import("numpyro", _patches.patch_numpyro)
+_imports.after_import("numpyro", _patches.patch_numpyro)

@@ -127,7 +127,7 @@ def test_a_strategy_gets_lists_only_if_it_says_that_its_own_world_takes_them():
         pass
 
     for strategy, expected in ((Unaware(), {S}), (Mixed(), {S}), (Aware(), {48, S})):
-        widths, config = set(), TeamConfig.of(MODEL, 1, jax.random.key(0), cp.Episodic(2), strategy, 1)
+        widths, config = set(), TeamConfig.of(MODEL, 1, np.zeros(2, np.uint32), cp.Episodic(2), strategy, 1)
         requests = Requests(np.zeros(1, int), np.zeros((1, 0)), None, np.ones(1, bool), None)
         jax.eval_shape(plan_agents, config, MODEL.no_statistics(), 1, requests, 1, config.no_policies(1))
         assert widths == expected

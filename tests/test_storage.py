@@ -47,14 +47,14 @@ def saved(run, tmp_path_factory):
     [pytest.param(name, marks=() if name in ("seed", "shared") else pytest.mark.slow) for name in released.TEAMS],
 )
 def test_a_team_of_format_1_carries_on_as_its_release_did(name, tmp_path):
-    """NUTS now draws other random numbers, so its teams are the same only to the end of the episode."""
+    """New plans come from other random numbers, so the actions are the same only while the saved plans last."""
     prior, _, strategy = released.TEAMS[name]
     options = {} if isinstance(strategy, str) else {"strategy": strategy}
     cp.Coordinator.load(RELEASED / f"team-{name}.npz", prior, **options).save(tmp_path / "again")
     team = cp.Coordinator.load(tmp_path / "again", prior, **options)
     np.testing.assert_array_equal(team.experience.counts, EXPECTED[f"{name} counts"])
     assert (name == "mixed") == bool(team.prior.routing.taking("enumerated"))
-    same = slice(H - 1 if name in ("counted", "truncated", "mixed") else None)
+    same = slice(1 if name == "seed" else H - 1)  # its agents replan within an episode
     np.testing.assert_array_equal(released.play(team, 3 * H)[same], EXPECTED[f"{name} actions"][same])
 
 

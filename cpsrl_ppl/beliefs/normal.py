@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..ppl.dependencies import Dependencies
+from ..runtime import philox
 from ..runtime.arrays import Array, pytree
 from ..spec.domain import ANY_REWARD
 from ..spec.statistics import Moments, Statistics
@@ -61,8 +62,8 @@ class NormalRewards(RewardBelief):
 
     def draw_noise(self, key: Array, dtype: Any = float) -> Parameters:
         """The mean's standard score and, if τ is learnt, τ times its rate."""
-        score_key, gamma_key = jax.random.split(key)
-        noise = {"score": variates.normal(score_key, self.loc.shape, dtype).astype(float)}
+        score_key, gamma_key = philox.split(key, dtype)
+        noise = {"score": philox.normal(score_key, self.loc.shape, dtype).astype(float)}
         if self.shape is not None:
             noise["gamma"] = variates.gamma(gamma_key, self.shape, dtype).astype(float)
         return noise

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution
 
 from ..beliefs import general
 from ..beliefs.base import Belief, Parameters, RewardBelief, Rows, TransitionBelief, normalised
 from ..beliefs.exchangeable import Condensed, padded_alike
+from ..runtime import philox
 from ..runtime.arrays import Array, pytree, static
 from ..spec.experience import Experience
 from ..spec.mdp import MDP
@@ -139,7 +139,7 @@ def draw_mdp(
     space: MDPSpec, transitions: TransitionBelief, rewards: RewardBelief, key: Array, dtype: Any
 ) -> tuple[MDP, Parameters]:
     """As `ConditionalPosterior.draw`, but its rows are not normalised."""
-    rows_key, rewards_key = jax.random.split(key)
+    rows_key, rewards_key = philox.split(key, dtype)
     drawn, rows = rewards.sample(rewards_key, dtype), transitions.sample(rows_key, dtype)
     return mdp_of(space, rows, drawn.rewards), drawn.sites | ({} if rows.site is None else {"rows": rows.site})
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 import jax.numpy as jnp
+from jax import lax
 
 from ..runtime.arrays import Array, pytree
 from ..spec.mdp import MDP
@@ -74,7 +75,7 @@ class World:
 
     def as_float64(self) -> Self:
         """The same world in float64, with rows that sum to 1 at that precision."""
-        weights = self.weights.astype(float)
+        weights = lax.optimization_barrier(self.weights.astype(float))  # or it is converted twice
         total = _row_sums(weights)
         return replace(self, weights=weights, scale=jnp.where(total > 0, 1 / total, 0))
 

@@ -1,11 +1,23 @@
 """Working with a library without importing it before it is needed."""
 
+import contextlib
+import gc
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+
+@contextlib.contextmanager
+def garbage_uncollected() -> Iterator[None]:
+    """Importing and tracing make many lasting objects, among which Python would search for garbage again and again."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
 
 
 def is_instance(value: Any, library: str, name: str) -> bool:

@@ -60,7 +60,7 @@ def block_width(cells: int, count: int) -> int:
 
 def for_blocks[T](count: Array, width: int, body: Callable[[Array, T], T], state: T) -> T:
     """Fold `body(indices, state)` over 0..count in blocks. The last block may run past `count`."""
-    blocks = (count + width - 1) // width
+    blocks = lax.div(count + width - 1, np.asarray(width, jnp.result_type(count)))
     return lax.fori_loop(0, blocks, lambda i, state: body(i * width + jnp.arange(width), state), state)
 
 

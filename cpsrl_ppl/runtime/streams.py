@@ -7,7 +7,9 @@ indices, of which at most one may exceed 32 bits, so different indices do not ov
 import enum
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from .arrays import Array
 
@@ -48,7 +50,11 @@ class Stream(enum.IntEnum):
 
     def key(self, seed: int, *indices: int) -> Array:
         """A JAX key."""
-        return key_from(self._sequence(seed, indices).generate_state(2))
+        return key_from(self.words(seed, *indices))
+
+    def words(self, seed: int, *indices: int) -> np.ndarray:
+        """That key's raw data, which is cheaper to make, and to pass into compiled code."""
+        return self._sequence(seed, indices).generate_state(2)
 
     def generator(self, seed: int, *indices: int) -> np.random.Generator:
         if self is Stream.TRUE_MDP:
@@ -68,6 +74,28 @@ def key_words(rng: np.random.Generator, *shape: int) -> np.ndarray:
 def key_from(words: Array) -> Array:
     """The keys with this raw data, whatever kind of key the user has made JAX's default."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def keys_at(key: Array, block: int, indices: Array) -> Array:
+    """A new key for each index. It stands in for `fold_in`, whose loop a CPU takes far longer to compile."""
+    words = _splitmix(key, block, indices)[..., None] >> np.uint64([0, 32])
+    return key_from(lax.optimization_barrier(words.astype(jnp.uint32)))
+
+
+def uniforms_at(key: Array, block: int, indices: Array) -> Array:
+    """A float64 from [0, 1) for each index."""
+    return (_splitmix(key, block, indices) >> np.uint64(11)).astype(jnp.int64) * 2.0**-53
+
+
+@jax.jit
+def _splitmix(key: Array, block: Array, indices: Array) -> Array:
+    """Outputs of SplitMix64 (Steele, Lea and Flood 2014), seeded by the key. Each block has 2³² of them."""
+    low, high = jax.random.key_data(key).astype(jnp.uint64)
+    place = (block.astype(jnp.uint64) << 32) + indices.astype(jnp.uint64) + 1
+    mixed = (low | high << 32) + place * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ mixed >> 31
 
 
 def systematic_sample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

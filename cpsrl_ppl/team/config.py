@@ -11,6 +11,7 @@ import numpy as np
 from ..inference.model import Model
 from ..runtime.arrays import Array, pytree, static
 from ..runtime.parallel import block_width
+from ..runtime.streams import key_from
 from .membership import places_within
 from .protocols import TeamProtocol
 from .schedules.base import grown
@@ -34,7 +35,7 @@ class TeamConfig:
 
     model: Model
     agents: Array
-    key: Array  # of the team's draws
+    words: Array  # of the key of the team's draws
     protocol: TeamProtocol = static()
     signed: Signed = static()
     width: int = static()  # how many agents plan at once
@@ -48,7 +49,7 @@ class TeamConfig:
         cls,
         model: Model,
         agents: int,
-        key: Array,
+        words: Array,
         protocol: TeamProtocol,
         strategy: Strategy,
         max_agents: int,
@@ -60,10 +61,14 @@ class TeamConfig:
         width = block_width(math.prod(model.space.member_shape), 1 if strategy.shared else max_agents)
         signed = Signed(strategy, strategy) if type(strategy) in NAMED.values() else Signed(strategy)
         is_known = _known_pairs(model) if strategy.surveys else None
-        return cls(model, np.int64(agents), key, protocol, signed, width, is_known=is_known).in_groups(groups)
+        return cls(model, np.int64(agents), words, protocol, signed, width, is_known=is_known).in_groups(groups)
 
     def in_groups(self, groups: np.ndarray | None) -> Self:
         return replace(self, groups=groups, places=None if groups is None else places_within(groups))
+
+    @property
+    def key(self) -> Array:
+        return key_from(self.words)
 
     @property
     def strategy(self) -> Strategy:

@@ -22,6 +22,7 @@ from ..ppl.program import Program
 from ..runtime.arrays import Array, array_module
 from ..runtime.checks import ConvergenceError
 from ..runtime.parallel import for_blocks, put_block, vmap_unless_single
+from ..runtime.streams import keys_at
 from ..sampling import sampler_for
 from ..sampling.base import Health
 from ..spec.statistics import Statistics
@@ -30,7 +31,6 @@ from .strategies import NAMED
 from .strategies.base import Circumstances, Strategy, View
 
 _SURVEYED = 32  # draws of the sampled sites, over which a survey averages
-_NO_AGENT = 2**32 - 1
 
 
 class Briefing(NamedTuple):
@@ -83,7 +83,7 @@ def plan_agents(
     """
     common = config.model.given(statistics) if statistics.visits.ndim == 2 else None
     briefing, requests = requests.briefing, requests._replace(briefing=None)
-    epoch_key = jax.random.fold_in(config.key, epoch - 1)
+    epoch_key = keys_at(config.key, 0, epoch - 1)
     outlook = _survey(config, common, 0, briefing, epoch_key) if common and config.groups is None else None
 
     def best_policy(world: World) -> tuple[Array, Array]:
@@ -99,7 +99,7 @@ def plan_agents(
             posterior = common or config.model.given(jax.tree.map(lambda table: table[agent], statistics))
             seen = _survey(config, posterior, agent, briefing, epoch_key) if outlook is None else outlook
             view = replace(_view(config, posterior, agent, position), memory=memory, earlier=earlier, outlook=seen)
-            return _plan_one(config, view, jax.random.fold_in(epoch_key, agent), fresh, solve or best_policy)
+            return _plan_one(config, view, keys_at(epoch_key, 0, agent), fresh, solve or best_policy)
 
         policies, solved, memories = vmap_unless_single(plan, rows)
         policies, memories = jax.tree.map(
@@ -128,7 +128,7 @@ def _survey(
         return vmap_unless_single(at, np.arange(len(briefing.positions)))
 
     horizon = None if config.protocol.is_continuing else config.protocol.stages
-    peers, key = briefing.peers[config.groups_of(agent)], jax.random.fold_in(key, _NO_AGENT)
+    peers, key = briefing.peers[config.groups_of(agent)], keys_at(key, 1, 0)
     return config.strategy.survey(views, Circumstances(peers, briefing.time, briefing.steps, key, horizon))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import gammaln
 
-from ...runtime.arrays import Array, block_of, pytree, static
+from ...runtime.arrays import Array, aligned_copy, block_of, pytree, static
 from ...runtime.checks import first_true_index
 from ...spec.mdp_spec import MDPSpec
 from ...spec.statistics import Statistics
@@ -22,6 +22,7 @@ from . import sticks
 _FLOAT32_CONCENTRATION = 2.0**24  # up to this, a row's spread is thousands of times float32's rounding
 _SLOT_COST = 4  # in planning, a slot of a list costs as much as this many cells of a dense row
 
+_FEW_CELLS = 2**12  # soon most of so few have data, and setting apart those that have none saves nothing
 _HUGE = 1e7
 
 
@@ -75,7 +76,9 @@ class DirichletTransitions(TransitionBelief):
 
     def sample(self, key: Array, dtype: Any) -> Rows:
         dtype = float if self.may_be_sharp else dtype
-        if self.partition is not None:
+        if self.is_flat and self.partition is None:  # the prior itself
+            return Rows(variates.flat_gamma(key, self.concentration > 0, dtype))
+        if self.partition is not None and (dtype != jnp.float32 or self.concentration.size > _FEW_CELLS):
             return Rows(variates.partitioned_gamma(key, self.partition, dtype))
         if self.lists is not None and dtype == jnp.float32:
             return Rows(sticks.draw_rows(key, self.lists))
@@ -119,7 +122,7 @@ class DirichletTransitions(TransitionBelief):
         concentration = new.adopt(old, self.concentration)
         possible = concentration[new.mask]
         return type(self)(
-            concentration,
+            aligned_copy(concentration),
             may_be_small=bool((possible < 1).any()),
             is_flat=bool((possible == 1).all()),
             may_be_sharp=bool((possible > _FLOAT32_CONCENTRATION).any()),

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ...runtime import philox
 from ...runtime.arrays import Array
 from ...spec.support import Support
 from .. import variates
@@ -67,7 +68,7 @@ def draw_lists(key: Array, sticks: Sticks) -> tuple[Support, Array]:
     drop = jnp.where(is_piece[..., :1], 0, drop)  # a row without data has any scale, and so need not underflow
     pieces = jnp.maximum(boosted * jnp.exp(-(drop + used) / mass) * share, variates.least(jnp.float32))
     weights = jnp.where(is_piece, jnp.where(mass > 0, pieces, 0), gammas)
-    states = jnp.where(is_piece, variates.integers(state_key, (S, A, slots), S), sticks.observed)
+    states = jnp.where(is_piece, philox.integers(state_key, (S, A, slots), S), sticks.observed)
     weights, states = lax.optimization_barrier((weights, states))
     return Support(states, jnp.ones(states.shape, bool)), weights
 

@@ -35,8 +35,10 @@ class Batch:
     @classmethod
     def of(cls, runs: list[Simulation], size: int, width: int) -> Self:
         """Repeats fill it up to `size`, so that it compiles once. In each run, `width` agents plan at once."""
-        each = [((replace(run.config, width=width), run.env, run.key), run.state) for run in runs]
-        return cls(runs, *jax.device_put(jax.tree.map(_stack, *each, *each[:1] * (size - len(runs)))))
+        each = [((replace(run.config, width=width), run.env, run.words), run.state) for run in runs]
+        return cls(
+            runs, *jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *each, *each[:1] * (size - len(runs))))
+        )
 
     @property
     def time(self) -> int:
@@ -56,14 +58,8 @@ class Batch:
             run.state = jax.tree.unflatten(structure, [leaf[i] for leaf in leaves])
 
 
-def _stack(*arrays: Any) -> Array:
-    if jax.dtypes.issubdtype(getattr(arrays[0], "dtype", float), jax.dtypes.prng_key):
-        return key_from(np.stack([jax.random.key_data(key) for key in arrays]))
-    return np.stack(arrays)
-
-
 @wide_jit
-def advance(configs: TeamConfig, envs: SimulatedEnv, keys: Array, times: Array, states: State, until: Array) -> State:
+def advance(configs: TeamConfig, envs: SimulatedEnv, words: Array, times: Array, states: State, until: Array) -> State:
     """`loop.advance` for each run. One whose plan fails plays on with the rest, and keeps its flag."""
 
     def in_each(move: Any, states: State) -> State:
@@ -72,7 +68,7 @@ def advance(configs: TeamConfig, envs: SimulatedEnv, keys: Array, times: Array, 
         def own(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
             return move(config, env, key, times, state._replace(clock=clock, recorded=recorded))
 
-        return jax.vmap(own)(configs, envs, keys, states)
+        return jax.vmap(own)(configs, envs, key_from(words), states)
 
     def replan(states: State) -> State:
         positions = jnp.zeros((states.plans.policies.shape[1], 0))

@@ -13,12 +13,15 @@ from numpyro.distributions import Distribution
 from ...planning import finite, stationary
 from ...planning.world import World
 from ...runtime.arrays import Array, is_traced, pytree, sized_jit, static
+from ...runtime.parallel import vmap_unless_single
+from ...runtime.streams import keys_at, uniforms_at
 from ...spec.domain import RewardDomain
 from ...spec.mdp import MDP
 from ...spec.rewards import sample_at
 from ...spec.support import Support
 from ...team.protocols import Episodic, TeamProtocol
 
+BUNDLE = 16  # agents whose rewards come from one key
 LEAST_LISTED = 64  # with fewer states, a true MDP's dense rows are never turned into lists
 
 
@@ -77,16 +80,23 @@ class SimulatedEnv:
         method = "compare_all" if S <= 64 else "scan"
         return jnp.searchsorted(self.starts, uniforms, side="right", method=method).astype(int) + S * groups
 
-    def step(self, key: Array, states: Array, actions: Array, ended: Array) -> tuple[Array, Array, Array]:
-        """Slots, next states and rewards. Agents that have `ended` restart or stay."""
-        move_key, pay_key = jax.random.split(key)
-        uniforms = jax.random.uniform(move_key, states.shape)
+    def step(self, key: Array, agents: Array, states: Array, actions: Array, ended: Array) -> tuple[Array, ...]:
+        """Slots, next states and rewards, for whole bundles of agents. Those that have `ended` restart or stay.
+
+        An agent's luck depends on its number, and not on how many others step with it.
+        """
+        uniforms = uniforms_at(key, 0, agents)
         slots = (self.cumulative[states, actions, :-1] <= uniforms[:, None]).sum(-1)
         support = self.mdp.support
         moved = slots if support.is_dense else support.successors[states, actions, slots]
         groups = states // len(self.starts) if self.best.ndim else 0
         after = jnp.where(ended, self.start_states(uniforms, groups) if self.restarts else states, moved)
-        return slots, after, pay(self.mdp, pay_key, states, actions, slots)
+
+        def pay_bundle(i: Array) -> Array:
+            members, *own = (column.reshape(-1, BUNDLE)[i] for column in (agents, states, actions, slots))
+            return pay(self.mdp, keys_at(key, 1, members[0]), *own)
+
+        return slots, after, vmap_unless_single(pay_bundle, np.arange(len(agents) // BUNDLE)).ravel()
 
 
 def _short_lists(mdp: MDP) -> Support | None:

@@ -1,7 +1,6 @@
 """The compiled loop. The team never sees the true MDP, which only supplies its steps and measures its regret."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jax import lax
 
 from ...runtime.arrays import Array, array_module, wide_jit
 from ...runtime.parallel import block_width, for_blocks, put_block, vmap_unless_single
+from ...runtime.streams import key_from, keys_at, uniforms_at
 from ...spec.statistics import Statistics
 from ...spec.steps import Steps
 from ...team.batches import batch_plans
@@ -18,9 +18,9 @@ from ...team.clock import Clock
 from ...team.config import TeamConfig
 from ...team.planning import Briefing, Plans, Requests, plan_agents
 from ...team.sharing.base import Channel, News
-from .environment import SimulatedEnv
+from .environment import BUNDLE, SimulatedEnv
 
-_BUNDLE = 16  # agents whose steps come from one key
+_STARTS, _STEPS = range(2)  # blocks of the environment's key
 
 
 class RegretTotals(NamedTuple):
@@ -82,7 +82,7 @@ def plan_and_judge(
 def advance(
     config: TeamConfig,
     env: SimulatedEnv,
-    key: Array,
+    words: Array,
     times: Array,
     state: State,
     positions: Array,
@@ -94,7 +94,7 @@ def advance(
 
     The totals are recorded at `times`. If plans are `ready`, the next epoch takes them in place of making its own.
     """
-    last_epoch = state.clock.epoch + epochs
+    key, last_epoch = key_from(words), state.clock.epoch + epochs
 
     def can_go_on(state: State) -> Array:
         clock = state.clock
@@ -142,17 +142,7 @@ def begin_epoch(
 
 
 def _step_width(state: State) -> int:
-    return max(_BUNDLE, block_width(state.statistics.visits.size, len(state.states)))
-
-
-def _by_bundles(draw: Callable[..., Any], key: Array, agents: Array, *columns: Array) -> Any:
-    """`draw(key, *columns)` for a block of agents, with keys that do not depend on how wide blocks are."""
-
-    def bundle(i: Array) -> Any:
-        members, *own = (column.reshape(-1, _BUNDLE)[i] for column in (agents, *columns))
-        return draw(jax.random.fold_in(key, members[0]), *own)
-
-    return jax.tree.map(jnp.ravel, vmap_unless_single(bundle, np.arange(len(agents) // _BUNDLE)))
+    return max(BUNDLE, block_width(state.statistics.visits.size, len(state.states)))
 
 
 def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agents: Array, count: Array) -> Array:
@@ -170,10 +160,10 @@ def _policy_regrets(config: TeamConfig, env: SimulatedEnv, policies: Array, agen
 
 def _placed(config: TeamConfig, env: SimulatedEnv, key: Array, state: State) -> State:
     """With the agents in their start states, if an episode starts now."""
-    start_key = jax.random.fold_in(jax.random.fold_in(key, 0), state.clock.time)
+    start_key = keys_at(key, _STARTS, state.clock.time)
 
     def place(agents: Array, states: Array) -> Array:
-        uniforms = _by_bundles(lambda key: jax.random.uniform(key, (_BUNDLE,)), start_key, agents)
+        uniforms = uniforms_at(start_key, 0, agents)
         return put_block(states, agents, env.start_states(uniforms, config.groups_of(agents)))
 
     starting = jnp.where(config.protocol.starts_episode(state.clock.time), config.agents, 0)
@@ -213,7 +203,7 @@ def take_step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, s
     surveys = config.strategy.surveys  # then an episode can start in the middle of an epoch
     state = _placed(config, env, key, state) if surveys else state
     time, protocol, policies = state.clock.time, config.protocol, state.plans.policies
-    stage, step_key = time % protocol.stages, jax.random.fold_in(jax.random.fold_in(key, 1), time)
+    stage, step_key = time % protocol.stages, keys_at(key, _STEPS, time)
 
     def play(agents: Array, carried: tuple[Any, ...]) -> tuple[Any, ...]:
         statistics, clock, everyone, sums, refused, by_group, news = carried
@@ -221,7 +211,7 @@ def take_step(config: TeamConfig, env: SimulatedEnv, key: Array, times: Array, s
         within = states if config.groups is None else states % policies.shape[-1]
         actions = policies[0 if config.strategy.shared else agents, stage, within].astype(int)
         idle = config.model.space.terminal[states]
-        slots, after, rewards = _by_bundles(env.step, step_key, agents, states, actions, idle)
+        slots, after, rewards = env.step(step_key, agents, states, actions, idle)
         gaps = env.gaps[stage, states, actions] + env.bias[after] - env.bias[states]
         sums += jnp.where(real, jnp.stack([gaps, rewards]), 0).sum(-1)
         if not config.plans_last_an_episode:

@@ -109,18 +109,19 @@ class Simulation:
         ready = self._plan_on_threads(positions, cores) if self.plan_on_threads else None
         until = min(until, self.time + max(1, 2**22 // max(int(config.agents), 16)))
         times = self.padded_times
-        self.state = state = loop.advance(config, self.env, self.key, times, state, positions, ready, until, epochs)
+        self.state = state = loop.advance(config, self.env, self.words, times, state, positions, ready, until, epochs)
         if self.env.domain and state.refused[0] >= 0:
             s, a, reward = np.asarray(state.refused)[:, None]
             self.env.domain.check(config.model.space, s.astype(int), a.astype(int), reward, "env paid")
         require_solved(state.plans.failed, state.clock.epoch)
 
-    def trace(self) -> None:
-        """Do ahead the Python part of compiling the loop, for which `env` need hold only shapes."""
-        state, model = self.state, self.config.model
-        if not self.plan_on_threads:
-            positions = np.zeros((len(state.plans.policies), model.dimension))
-            loop.advance.lower(self.config, self.env, self.key, self.padded_times, state, positions, None, 0, 0)
+    def lowered(self) -> Any:
+        """The loop, ready to compile, for which `env` need hold only shapes. None if plans are made outside it."""
+        if self.plan_on_threads:
+            return None
+        positions = np.zeros((len(self.state.plans.policies), self.config.model.dimension))
+        fixed = self.config, self.env, self.words, self.padded_times
+        return loop.advance.lower(*fixed, self.state, positions, None, 0, 0)
 
     def measure_r_hat(self) -> None:
         """Run further chains from the last refit, and put their R-hat into its record."""
@@ -130,8 +131,9 @@ class Simulation:
             self.health[-1] = step, health._replace(r_hat=r_hat_of_sites(model.latents, trace.positions))
 
     @functools.cached_property
-    def key(self) -> Array:
-        return Stream.ENVIRONMENT.key(self.seed, self.replication)
+    def words(self) -> Array:
+        """Of the environment's key."""
+        return Stream.ENVIRONMENT.words(self.seed, self.replication)
 
     @functools.cached_property
     def padded_times(self) -> np.ndarray:

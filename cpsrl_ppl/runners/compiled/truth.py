@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
+from ...beliefs.dirichlet import DirichletTransitions
 from ...inference.model import Model
 from ...inference.prior import CompiledPrior, compile_traced
 from ...ppl.tracing import trace
 from ...runtime.arrays import Array, sized_jit, to_host, with_float64
 from ...runtime.checks import first_true_index
-from ...runtime.streams import Stream
+from ...runtime.streams import Stream, key_from
 from ...sampling import sampler_for
 from ...spec.domain import ANY_REWARD
 from ...spec.endings import after_ending
@@ -47,19 +48,22 @@ def draw_from(prior: CompiledPrior, seed: int, replication: int, start: WarmStar
         position = model.latents.draw(rng, 1)[0]
         if model.latents.has_factor:
             position = sampler.update(model, sampler.init(model, seen, rng), seen, 1, rng).positions[0]
-    return Drawn(to_host(_draw(model, seen, Stream.TRUE_MDP.key(seed, replication), position)), position)
+    return Drawn(to_host(_draw(model, seen, Stream.TRUE_MDP.words(seed, replication), position, not start)), position)
 
 
 def blank_draw(model: Model) -> MDP:
     """Ones in the shapes of a draw."""
-    seen, key = model.no_statistics(), Stream.TRUE_MDP.key(0, 0)
-    shapes = jax.eval_shape(_draw, model, seen, key, np.zeros(model.dimension))
+    seen, words = model.no_statistics(), Stream.TRUE_MDP.words(0, 0)
+    shapes = jax.eval_shape(lambda *given: _draw(*given, True), model, seen, words, np.zeros(model.dimension))
     return jax.tree.map(lambda each: np.ones(each.shape, each.dtype), shapes)
 
 
-@sized_jit
-def _draw(model: Model, seen: Statistics, key: Array, position: Array) -> MDP:
-    return model.given(seen).draw(key, position)[0]
+@functools.partial(sized_jit, static_argnums=4)
+def _draw(model: Model, seen: Statistics, words: Array, position: Array, is_prior: bool) -> MDP:
+    posterior = model.given(seen)
+    if is_prior and isinstance(rows := model.transitions, DirichletTransitions) and rows.is_flat:
+        posterior = replace(posterior, transitions=rows)  # the same draw, for less work
+    return posterior.draw(key_from(words), position)[0]
 
 
 def to_prior_layout(prior: CompiledPrior, env: MDP, protocol: TeamProtocol) -> MDP:

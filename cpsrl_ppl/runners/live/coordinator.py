@@ -114,8 +114,8 @@ class Coordinator(Serving):
             self.strategy.require_independent_plans("half_life=")
         restarts = self.protocol.is_continuing
         experience = Experience.empty(prior.space) if experience is None else prior.accept(experience, restarts)
-        key, strategy = Stream.PLANS.key(self.seed, 0), self.strategy.live().prepared(prior)
-        config = TeamConfig.of(prior.model, self.agents, key, self.protocol, strategy, self.agents, self._groups)
+        words, strategy = Stream.PLANS.words(self.seed, 0), self.strategy.live().prepared(prior)
+        config = TeamConfig.of(prior.model, self.agents, words, self.protocol, strategy, self.agents, self._groups)
         return LiveTeam(with_signature(config), experience, self.seed, self.half_life)
 
     @property

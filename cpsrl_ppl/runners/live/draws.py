@@ -74,7 +74,7 @@ class Planner:
             self._compiled.add(data.capacity)
         rng = Stream.VERSIONS.generator(self.seed, version)
         state, positions, _ = draw_positions(config.model, self.sampler_state, data, _POSITIONS, rng, time)
-        config = jax.device_put(replace(config, key=Stream.VERSION_PLANS.key(self.seed)))
+        config = jax.device_put(replace(config, words=Stream.VERSION_PLANS.words(self.seed)))
         if briefing := Briefing.of(config, positions, time):
             # Those who act on one version are a team, and are taken to be as many as acted on the last.
             crowd = max(int(self.team.agents), reported - self._reported if self._reported else 0)

@@ -1,7 +1,6 @@
 """Playing a study on this machine: a run on each core, and the idle cores shared among the last few runs."""
 
 import contextlib
-import gc
 import importlib
 import math
 import threading
@@ -9,8 +8,9 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
-from ...runtime.arrays import on_cpu
+from ...runtime.arrays import on_cpu, with_float64
 from ...runtime.checks import ConvergenceError
+from ...runtime.imports import garbage_uncollected
 from ...runtime.limits import cores
 from . import batches
 from .journal import Journal
@@ -32,16 +32,12 @@ def play_slice(
         return Failure(ValueError if isinstance(error, ValueError) else ConvergenceError, str(error))
 
 
-def _while_compiling(study: Study) -> None:
-    """XLA compiles without Python's lock, so what Python must do later anyway costs no time now."""
-    with contextlib.ExitStack() as stack:
-        if (
-            gc.isenabled()
-        ):  # both make many lasting objects, among which Python would search for garbage again and again
-            gc.disable()
-            stack.callback(gc.enable)
+def _compile_ahead(study: Study) -> None:
+    """While the first tasks draw and solve their true MDPs. XLA compiles without Python's lock, so Python goes on."""
+    with garbage_uncollected(), ThreadPoolExecutor(1) as compiler:
         with contextlib.suppress(ValueError):  # a task will meet the same error, and report it as its own
-            study.trace()
+            if lowered := study.lowered():
+                compiler.submit(with_float64(lowered.compile))
         importlib.import_module("xarray")  # for the result
 
 
@@ -75,7 +71,7 @@ def play_all(study: Study, journal: Journal, report: Callable[[Task, int], None]
             futures.append(pool.submit(play, task))
         if futures and (kind := (study.protocol, study.prior.space.shape)) not in _played:
             _played.add(kind)
-            _while_compiling(study)
+            _compile_ahead(study)
         for future in as_completed(futures):
             future.result()
     finally:

@@ -116,20 +116,19 @@ class Study:
     def begin(self, task: Task) -> tuple[Simulation, Drawn | None]:
         drawn = self.drawn(task.replication)
         env, (config, sweep) = self.solved(drawn), self._teams[task.strategy]
-        model, key = self.prior.model_within(self.truth(drawn)), Stream.PLANS.key(self.seed, task.replication)
-        config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), key=key))
+        model, words = self.prior.model_within(self.truth(drawn)), Stream.PLANS.words(self.seed, task.replication)
+        config = jax.device_put(replace(config, model=model, agents=np.int64(task.agents), words=words))
         return Simulation.start(config, env, self.seed, task.replication, self.times, sweep), drawn
 
     @with_float64
-    def trace(self) -> None:
-        """Trace the loop of the first task, which need not wait while its true MDP is drawn and solved."""
+    def lowered(self) -> Any:
+        """The loop of the first task, which need not wait while its true MDP is drawn and solved."""
         if self.prior.space.shape[0] >= LEAST_LISTED:  # then the shapes may depend on that MDP
-            return
+            return None
         truth, (config, sweep) = self.env or blank_draw(self.prior.model), self._teams[next(iter(self.strategies))]
         env = self._watched(SimulatedEnv.shapes(truth, self.protocol, self.steps, self.prior.space.terminal))
-        Simulation.start(
-            replace(config, model=self.prior.model_within(truth)), env, self.seed, 0, self.times, sweep
-        ).trace()
+        config = replace(config, model=self.prior.model_within(truth))
+        return Simulation.start(config, env, self.seed, 0, self.times, sweep).lowered()
 
     def drawn(self, replication: int) -> Drawn | None:
         """The true MDP of a replication, unless `env` is that."""
@@ -201,12 +200,12 @@ class Study:
     @functools.cached_property
     def _teams(self) -> dict[str, tuple[TeamConfig, Sweep]]:
         """For each strategy, what its tasks have in common."""
-        teams, max_agents, key = {}, max(self.agents), Stream.PLANS.key(self.seed, 0)
+        teams, max_agents, words = {}, max(self.agents), Stream.PLANS.words(self.seed, 0)
         model = self.prior.model
         seen, sampler_state = self.start or (model.no_statistics(), None)
         seen = model.trimmed(seen, self.most_steps)
         for label, strategy in self.strategies.items():
-            config = TeamConfig.of(model, max_agents, key, self.protocol, strategy, max_agents, self.groups)
+            config = TeamConfig.of(model, max_agents, words, self.protocol, strategy, max_agents, self.groups)
             config = with_signature(config)
             config = replace(config, given_visits=seen.visits if self.start else None)
             teams[label] = (

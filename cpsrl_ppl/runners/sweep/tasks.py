@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ...runtime.arrays import to_host
@@ -79,7 +78,7 @@ class Playing:
         run, state = self.simulation, self.simulation.state
         if run.time in self.checkpoints[len(self.snapshots) :]:
             known = state.statistics if state.channel and state.channel.is_private else state.known
-            self.snapshots.append(Snapshot(run.time, jax.tree.map(np.array, known), run.positions))
+            self.snapshots.append(Snapshot(run.time, to_host(known), run.positions))
 
     def paused(self) -> Paused:
         run = self.simulation

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from ...beliefs import variates
 from ...planning.world import World
+from ...runtime import philox
 from ...runtime.arrays import Array
 from ...runtime.checks import whole_number
 from .base import Circumstances, View
@@ -73,7 +73,7 @@ class Bonus(Greedy):
 
 
 def with_bonus(outlook: Outlook, bonus: Array, key: Array) -> World:
-    world, jitter = outlook.mean.world, variates.normal(key, bonus.shape, jnp.float32)
+    world, jitter = outlook.mean.world, philox.normal(key, bonus.shape, jnp.float32)
     return replace(world, rewards=world.rewards + bonus + _JITTER * outlook.deviation * jitter)
 
 

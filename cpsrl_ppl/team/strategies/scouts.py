@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
-from ...beliefs import variates
 from ...planning.world import World
+from ...runtime import philox
 from ...runtime.arrays import Array
 from .base import View
 from .bonus import Bonus, with_bonus
@@ -30,6 +30,6 @@ class Scouts(Bonus):
         outlook = view.outlook
         team, known = outlook.team, outlook.mean.visits + 1
         S, A = known.shape
-        first = variates.integers(team.key, (S, 1), 2**30) + jnp.arange(A) * team.peers // A
+        first = philox.integers(team.key, (S, 1), 2**30) + jnp.arange(A) * team.peers // A
         ahead = (first + view.place) % team.peers
         return with_bonus(outlook, outlook.bonus * known / (known + _VISITS_AHEAD * ahead), key)
