@@ -22,7 +22,6 @@ from . import finite, stationary
 from .world import World
 
 _COMPILED_STATES = 128  # above this, what value iteration leaves unsolved goes to `large.py`
-_RARE = 1e-3
 _SWEEPS, _SWEPT_CELLS = 256, 10**7  # that value iteration stops when it has passed both
 
 UNCONVERGED = (
@@ -120,9 +119,7 @@ def _solve_each(
             best = stationary.value_iteration(world, discount, max(_SWEEPS, _SWEPT_CELLS // world.weights.size))
         if discount is not None:
             return best.policy, best.values, None, best.converged
-        # Between states of different gain, rare moves in a row can hide a better action from the compiled search.
-        has_rare_moves = ((world.weights > 0) & (world.weights < _RARE)).any() & (rule is None)
-        is_sure = ~has_rare_moves | (jnp.ptp(best.gain) <= stationary.SAME_GAIN * abs(best.gain).max())
+        is_sure = True if rule is not None else ~stationary.is_in_doubt(world, best)
         return best.policy, best.gain, best.values - best.values.max(), best.converged & is_sure
 
     return lax.map(solve, (rows, rewards))

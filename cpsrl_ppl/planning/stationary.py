@@ -20,6 +20,7 @@ EXACT_STATES = 2048  # above this, successor lists never become an S x S matrix
 _MOST_WORK = 2e10  # edges swept before value iteration alone gives up
 ROUNDING = 2.0**-47
 SAME_GAIN = 2.0**-43  # gains closer than this, relative to the rewards behind them, count as equal
+_RARE = 1e-5
 _UNDAMPED_SWEEPS = 16
 _LOOK_AHEADS = 4
 
@@ -36,6 +37,17 @@ def solve(world: World, discount: Array | None = None) -> Solution:
     if (K < S and S > EXACT_STATES) or isinstance(world, ExtendedWorld):
         return value_iteration(world, discount, min(int(_MOST_WORK) // (S * A * K), 10**7))
     return _policy_iteration(world, discount, value_iteration(world, discount, max(8, 2 * S * S // (A * K))))
+
+
+def is_in_doubt(world: World, found: Solution) -> Array:
+    """Whether an action that seems to tie in gain might, by rare moves in a row, lead to a better or a worse class."""
+    (S, A), gain = world.rewards.shape, found.gain
+    slack, states = 8 * SAME_GAIN * abs(gain).max(), jnp.arange(S)[:, None, None]
+    successors = jnp.arange(S) if world.successors is None else world.successors
+    is_rare = (world.weights > 0) & (world.weights < _RARE) & (abs(gain[successors] - gain[states]) > slack)
+    may_leave = ((world.weights > 0) & (successors != states)).any((1, 2)) & ~world.terminal
+    ties = (abs(world.expected(gain) - gain[:, None]) <= slack) & (jnp.arange(A) != found.policy[:, None])
+    return is_rare.any() & (ties & may_leave[:, None]).any()
 
 
 def value_iteration(world: World, discount: Array | None, sweeps: int) -> Solution:
