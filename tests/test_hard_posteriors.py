@@ -1,5 +1,6 @@
 """Posteriors on which plain NUTS is silently wrong, against quadrature: centred funnels, and dozens of modes."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -65,6 +66,21 @@ def test_dozens_of_similar_modes_get_their_weights_and_their_evidence(count):
         assert_share((posterior.sample_sites(DRAWS)["weights"] > 0).mean(0), softmax(joint, 1)[:, grid > 0].sum(1))
         error = posterior.log_evidence - (logsumexp(joint, 1) + np.log(0.002)).sum()
         assert abs(error) < 4.5 * posterior.log_evidence_error
+
+
+@pytest.mark.parametrize(("count", "centre"), [(5, 2.0), pytest.param(4, 2.5, marks=pytest.mark.slow)])
+def test_modes_that_the_prior_seldom_reaches_are_put_together_from_the_others(count, centre):
+    """The prior favours positive signs, and a second arm for each weight favours negative ones by as much."""
+    rows = 200
+    slope = np.sqrt(centre / rows)
+
+    def prior():
+        weights = numpyro.sample("weights", dist.Normal(centre, 1.0).expand([count]))
+        return cp.MDP(np.ones((1, 2 * count, 1)), dist.Normal(jnp.concatenate([weights**2, -slope * weights])[None]))
+
+    seen = pulls(np.arange(2 * count).repeat(rows), np.repeat([1, slope], count * rows))
+    negatives = (cp.fit(prior, seen).sample_sites(DRAWS)["weights"] < 0).sum(1)
+    assert_share(np.bincount(negatives, minlength=count + 1) / DRAWS, stats.binom.pmf(range(count + 1), count, 0.5))
 
 
 @pytest.mark.slow

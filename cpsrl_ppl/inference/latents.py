@@ -154,7 +154,7 @@ class Latents:
     def carried(self, positions: Array, steps: Array) -> tuple[Array, Array, Array]:
         """The positions after these steps, with the centred sites at the same standard scores.
 
-        Also the sum of those sites' log scales, before and after.
+        Also the log scale of each of their entries, before and after.
         """
 
         def carry(position: Array, step: Array) -> tuple[Array, Array, Array]:
@@ -165,7 +165,7 @@ class Latents:
         return jax.vmap(carry)(positions, steps)
 
     def _converted(self, position: Array, to_scores: bool) -> tuple[Array, Array]:
-        """With the centred sites' coordinates turned into standard scores, or back; and the sum of their log scales."""
+        """With the centred sites' coordinates turned into standard scores, or back; and their log scales."""
         sites, pieces, log_scales = dict(self.layout.sites), {}, []
 
         def choose(name: str, site: Site) -> Array:
@@ -175,11 +175,11 @@ class Latents:
             if name in self.layout.centred:
                 loc, scale = _location(site)
                 pieces[name] = (free - loc) / scale if to_scores else loc + scale * free
-                log_scales.append(jnp.log(jnp.broadcast_to(scale, free.shape)).sum())
+                log_scales.append(jnp.log(jnp.broadcast_to(scale, free.shape)).ravel())
             return self._constrain(name, site, free if to_scores else pieces[name])[0]
 
         replay(self.program, choose)
-        return jnp.concatenate([pieces[name].ravel() for name in sites]), sum(log_scales)
+        return jnp.concatenate([pieces[name].ravel() for name in sites]), jnp.concatenate(log_scales)
 
     def _constrain(self, name: str, site: Site, free: Array) -> tuple[Array, Array]:
         if name not in self.standardised:

@@ -59,6 +59,14 @@ class Gaussians(NamedTuple):
         wide = np.log(_WIDE_SHARE) - squares / _WIDE**2 - d * np.log(_WIDE)
         return np.logaddexp(np.log1p(-_WIDE_SHARE) - squares, wide) - self.log_volumes[:, None]
 
+    def depths(self, points: np.ndarray) -> np.ndarray:
+        """For each point, the least by which a component's log density lies below its peak."""
+        return -(self.log_densities(points) + self.log_volumes[:, None]).max(0)
+
+    def positions(self, like: np.ndarray) -> np.ndarray:
+        """The means, with the discrete coordinates of the position `like`."""
+        return np.hstack([self.means, np.tile(like[self.means.shape[1] :], (len(self.means), 1))])
+
     def log_prob(self, points: np.ndarray) -> np.ndarray:
         weights = self.log_weights - np.logaddexp.reduce(self.log_weights)
         return np.logaddexp.reduce(self.log_densities(points) + weights[:, None], 0)

@@ -12,10 +12,12 @@ from .density import DENSE_DIMENSIONS, Chains, TemperedDensity
 from .gaussians import Gaussians
 from .optimise import minimise
 
-FEW_MODES = 12  # a list goes on beyond so many only if starts meet at the same ones, as they do unless there is no end
-_MOST_MODES = 320
+_FEW_MODES, _MOST_MODES = 12, 320
 _SLIGHT = 0.02  # of the mass
 _PROBES_PER_START = 16
+_MORE_SEARCHES = 6
+_RECOMBINED = 1024  # the most of each kind
+_NEAR = 20.0  # in potential, for such a position to be worth optimising
 _BARRIER = 0.5  # two optima are one mode unless the potential between them rises by this much,
 _GAP = 5.0  # or theirs differ by more than an optimiser that stops short on a ridge would explain
 
@@ -24,13 +26,16 @@ def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np
     """Prior draws with the discrete values of the position `like`, chosen from many so that rare regions get some.
 
     A third are the densest, which finds narrow regions. A third lie farthest from all before, which finds wide ones.
+    Some of the rest are the lowest or the highest in one coordinate.
     """
     assert density.model.latents is not None
     draws = density.model.latents.draw(rng, count * _PROBES_PER_START, like[density.layout.enumerated])
     draws[:, density.layout.gibbs] = like[density.layout.gibbs]
     potentials, third = density.chains_at(draws, 1.0).potential, count // 3
-    chosen = [*range(count - 2 * third), *np.argsort(potentials)[:third]]
-    scores = (draws - draws.mean(0)) / np.where(np.ptp(draws, axis=0) > 0, draws.std(0), np.inf)
+    finite = np.nan_to_num(draws, posinf=0, neginf=0)
+    extremes = rng.permutation(np.union1d(finite.argmin(0), finite.argmax(0)))[: third // 2]
+    chosen = [*range(count - 2 * third - len(extremes)), *extremes, *np.argsort(potentials)[:third]]
+    scores = (finite - finite.mean(0)) / np.where(np.ptp(finite, axis=0) > 0, finite.std(0), np.inf)
     squares = (scores**2).sum(1)
 
     def distances_to(some: list[int]) -> np.ndarray:
@@ -44,13 +49,60 @@ def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np
     return draws[chosen]
 
 
-def find_modes(density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, held: float) -> Gaussians | None:
-    """None if no optimum is proper, if there are too many, or if just one has a log mass of no more than `held`."""
+def completed(
+    density: TemperedDensity, modes: Gaussians, chains: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+) -> Gaussians | None:
+    """With the modes that one search has missed, as far as more can find them. None if there are too many."""
+    for _ in range(_MORE_SEARCHES):
+        known, starts = len(modes.means), [_recombined(density, modes, chains[0], rng)]
+        if known > _FEW_MODES:
+            starts += [chains, prior_starts(density, chains[0], _MOST_MODES, rng)]
+        if not any(map(len, starts)):
+            break
+        everywhere = np.concatenate([modes.positions(chains[0]), *starts])
+        if not (found := find_modes(density, everywhere, scale, -np.inf, _MOST_MODES)):
+            return None
+        if len((modes := found).means) <= known:
+            break
+    # A long list may have dropped a light mode that has chains, which could then never leave it.
+    strays = chains[modes.depths(chains) > len(scale) + _NEAR] if len(modes.means) > _FEW_MODES else chains[:0]
+    others = find_modes(density, strays, scale, -np.inf, _MOST_MODES) if len(strays) else None
+    return joined([modes, others]) if others else modes
+
+
+def _recombined(density: TemperedDensity, modes: Gaussians, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Dense positions that are put together from the known modes, and lie in none of them.
+
+    If each of several sites can flip on its own, prior draws find the single flips, and seldom many at once. So half of
+    these take each coordinate from some mode, and half add the difference between two modes to a third.
+    """
+    means, (count, d) = modes.means, modes.means.shape
+    size = min(8 * count**2, _RECOMBINED)
+    first, second, third = means[rng.integers(count, size=(3, size))]
+    positions = np.tile(like, (2 * size, 1))
+    positions[:, :d] = np.concatenate(
+        [means[rng.integers(count, size=(size, d)), np.arange(d)], first + second - third]
+    )
+    positions = positions[modes.depths(positions) > _GAP]
+    if len(positions):
+        highest = np.max(modes.log_volumes - modes.log_weights)  # of the modes' potentials
+        positions = positions[density.chains_at(positions, 1.0).potential < highest + _NEAR]
+    return rng.permutation(positions)[:_MOST_MODES]
+
+
+def find_modes(
+    density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, held: float, expected: int = 0
+) -> Gaussians | None:
+    """None if no optimum is proper, if there are too many, or if just one has a log mass of no more than `held`.
+
+    Beyond a few, or the number `expected`, the list goes on only if starts meet. If they do not, it would have no end.
+    """
     ends, converged = minimise(density, starts, scale)
     rest = ends.take(np.flatnonzero(converged)[np.argsort(ends.potential[converged])])
     optima: list[Chains] = []
     while len(rest.potential) and len(optima) < _MOST_MODES:
-        if len(optima) >= FEW_MODES and converged.sum() - len(rest.potential) < 1.25 * len(optima):
+        seldom_meet = converged.sum() - len(rest.potential) < 1.25 * len(optima)
+        if len(optima) >= max(_FEW_MODES, expected) and seldom_meet:
             break
         optima.append(best := rest.take(0))
         between = [best.position + share * (rest.position - best.position) for share in (0.25, 0.5, 0.9)]

@@ -24,7 +24,7 @@ from .gaussians import Gaussians
 from .kernels.mode_jump import ModeJump
 from .metric import Metric
 from .mixing import Mixing, count_distinct
-from .modes import FEW_MODES, find_modes, prior_starts
+from .modes import completed, find_modes, prior_starts
 from .population import ACCEPTANCE, Aim, Population
 from .trajectory import MAX_DEPTH
 
@@ -32,7 +32,6 @@ _DIVERGENT_SHARE = 0.02
 _MOST_STAGES = 2000
 _LONG_WAY = 50  # after so many stages, and so many again, it tries to go straight to the modes
 _SEARCH_GROWTH, _SURPRISING_STAGES = 2, 3  # either calls for a search
-_MORE_SEARCHES = 6
 _BURN_IN_JUMPS = 12
 _ANNEALED_DIMENSIONS = 32
 _ANNEALING_GROWTH = 4  # of the weight of the data in one step, which halves the posterior's width
@@ -188,7 +187,9 @@ class Tempering(Population):
         if not d:
             return
         position[:, d:] = position[self.chains.potential.argmin(), d:]  # optimise at the best chain's discrete values
-        starts = [position[: len(position) // 16], self._at_modes(position)]
+        starts = [position[: len(position) // 16]]
+        if self.modes:
+            starts.append(self.modes.positions(position[0]))
         if afresh:
             starts.append(prior_starts(self.density, position[0], len(position) * 7 // 16, self.rng))
             self.searched_at = self.steps
@@ -197,19 +198,10 @@ class Tempering(Population):
         held = Gaussians.fitted(self.chains, metric.factor()).log_volumes[0] + d / 2 - self.chains.potential.mean()
         held = np.inf if self.layout.has_gibbs else held
         least = -np.inf if always else held + _MISSED
-        self.modes = find_modes(self.density, np.concatenate(starts), metric.scale, least)
-        for _ in range(_MORE_SEARCHES * afresh):  # among so many modes, one search will have missed some
-            if not self.modes or (known := len(self.modes.means)) <= FEW_MODES:
-                break
-            starts = [position, self._at_modes(position), prior_starts(self.density, position[0], 256, self.rng)]
-            self.modes = find_modes(self.density, np.concatenate(starts), metric.scale, least)
-            if self.modes and len(self.modes.means) <= known:
-                break
-
-    def _at_modes(self, like: np.ndarray) -> np.ndarray:
-        """The known modes, as positions with the discrete values of the first of these."""
-        means = self.modes.means if self.modes else np.zeros((0, self.layout.continuous))
-        return np.hstack([means, np.tile(like[0, self.layout.continuous :], (len(means), 1))])
+        known = len(self.modes.means) if self.modes else 0
+        self.modes = find_modes(self.density, np.concatenate(starts), metric.scale, least, known)
+        if afresh and self.modes and len(self.modes.means) > 1:
+            self.modes = completed(self.density, self.modes, position, metric.scale, self.rng)
 
     def _spread_over_modes(self) -> None:
         if self.modes:

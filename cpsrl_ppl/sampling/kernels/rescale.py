@@ -12,8 +12,9 @@ from ..hardware import over_chains
 from .base import Kernel, Tuning
 from .jump import differences
 
-_TRIES = 8
-_NECK = 0.2  # the share of the chains with the smallest scales
+_TRIES = 8  # in a funnel; elsewhere just one
+_WIDE = 1.0  # a funnel has a log scale whose middle nine tenths span this much
+_NECK = 0.2  # the share of its chains with the smallest scales
 
 
 class Rescale(Kernel):
@@ -26,13 +27,16 @@ class Rescale(Kernel):
         latents = density.model.latents
         assert latents is not None
         columns = np.flatnonzero(np.isin(latents.layout.labels, latents.layout.hyperparameters))
-        for _ in range(_TRIES):
+        for tried in range(_TRIES):
             movers, step = differences(chains.position, rng)
             step *= np.arange(step.shape[1]) == rng.choice(columns, (len(movers), 1))
             position, before, after = over_chains(density.model, latents.carried, chains.position[movers], step)
             proposed = density.chains_at(position, beta)
-            log_ratio = chains.potential[movers] - proposed.potential + after - before  # the last two are the Jacobian
+            with np.errstate(invalid="ignore"):  # a scale that overflows gives NaN, which is rejected
+                log_ratio = chains.potential[movers] - proposed.potential + (after - before).sum(1)  # with the Jacobian
             chains = chains.accepting(movers, proposed, log_ratio, rng)
+            if not (tried or _is_funnel(before)):
+                break
         return chains, None
 
 
@@ -42,4 +46,9 @@ def in_neck(density: TemperedDensity, chains: Chains) -> np.ndarray:
     if latents is None or not latents.layout.centred:
         return np.zeros(len(chains.position), bool)
     log_scales = over_chains(density.model, latents.carried, chains.position, 0 * chains.position)[1]
-    return log_scales < np.quantile(log_scales, _NECK)
+    return (log_scales.sum(1) < np.quantile(log_scales.sum(1), _NECK)) & _is_funnel(log_scales)
+
+
+def _is_funnel(log_scales: np.ndarray) -> bool:
+    low, high = np.quantile(log_scales, [0.05, 0.95], 0, method="nearest")
+    return bool((high > low + _WIDE).any())
