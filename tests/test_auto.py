@@ -151,7 +151,7 @@ def test_a_service_finds_the_best_action_and_follows_a_change(crowd):
             decisions = team.decide(np.arange(crowd), 0)
             team.report(decisions.id, rng.normal(means[decisions.action], 0.3), 0)
             taken.append(decisions.action)
-        assert np.mean(np.array(taken[-150:]) == means.argmax()) > 0.85
+        assert np.mean(np.array(taken[-150:]) == means.argmax()) > 0.8  # alone, visits that are owed take 15%
 
 
 @pytest.mark.slow

@@ -54,8 +54,13 @@ def test_a_team_of_format_1_carries_on_as_its_release_did(name, tmp_path):
     team = cp.Coordinator.load(tmp_path / "again", prior, **options)
     np.testing.assert_array_equal(team.experience.counts, EXPECTED[f"{name} counts"])
     assert (name == "mixed") == bool(team.prior.routing.taking("enumerated"))
-    same = slice(1 if name == "seed" else H - 1)  # its agents replan within an episode
-    np.testing.assert_array_equal(released.play(team, 3 * H)[same], EXPECTED[f"{name} actions"][same])
+    before, after = (np.load(file) for file in (RELEASED / f"team-{name}.npz", tmp_path / "again"))
+    np.testing.assert_array_equal(after["policies"], before["fleet/team/policies"])
+    if name == "seed":
+        np.testing.assert_array_equal(after["memory/transitions/gammas"], before["fleet/team/memories/rows"])
+    actions = released.play(team, 3 * H)
+    if strategy in ("thompson", "shared"):  # the others may replan at once
+        np.testing.assert_array_equal(actions[: H - 1], EXPECTED[f"{name} actions"][: H - 1])
 
 
 @pytest.mark.slow
