@@ -43,11 +43,15 @@ def is_in_doubt(world: World, found: Solution) -> Array:
     """Whether an action that seems to tie in gain might, by rare moves in a row, lead to a better or a worse class."""
     (S, A), gain = world.rewards.shape, found.gain
     slack, states = 8 * SAME_GAIN * abs(gain).max(), jnp.arange(S)[:, None, None]
-    successors = jnp.arange(S) if world.successors is None else world.successors
-    is_rare = (world.weights > 0) & (world.weights < _RARE) & (abs(gain[successors] - gain[states]) > slack)
-    may_leave = ((world.weights > 0) & (successors != states)).any((1, 2)) & ~world.terminal
-    ties = (abs(world.expected(gain) - gain[:, None]) <= slack) & (jnp.arange(A) != found.policy[:, None])
-    return is_rare.any() & (ties & may_leave[:, None]).any()
+
+    def look() -> Array:
+        successors = jnp.arange(S) if world.successors is None else world.successors
+        is_rare = (world.weights > 0) & (world.weights < _RARE) & (abs(gain[successors] - gain[states]) > slack)
+        may_leave = ((world.weights > 0) & (successors != states)).any((1, 2)) & ~world.terminal
+        ties = (abs(world.expected(gain) - gain[:, None]) <= slack) & (jnp.arange(A) != found.policy[:, None])
+        return is_rare.any() & (ties & may_leave[:, None]).any()
+
+    return lax.cond(jnp.ptp(gain) > slack, look, lambda: jnp.array(False))
 
 
 def value_iteration(world: World, discount: Array | None, sweeps: int) -> Solution:
