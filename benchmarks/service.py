@@ -31,7 +31,7 @@ def throughput(folder, batch, pairs):
 
 
 def latency(folder):
-    """A decision every 2 ms during the first refit by NUTS, which also traces and compiles the sampler."""
+    """A decision every 2 ms during the first refit by NUTS. The first version has already compiled the sampler."""
     with cp.Coordinator(gallery("hierarchical")["prior"], cp.Episodic(H), log=folder / "nuts.db") as team:
         states = team.space.states
         first, waits = team.decide(list(range(200)), states[0]), []
