@@ -83,6 +83,28 @@ def test_modes_that_the_prior_seldom_reaches_are_put_together_from_the_others(co
     assert_share(np.bincount(negatives, minlength=count + 1) / DRAWS, stats.binom.pmf(range(count + 1), count, 0.5))
 
 
+@pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_live_team_regains_a_lost_mode_beside_a_funnel(centred):
+    """Arm 8 pays x², and arm 9 hints at a positive x and then at a negative. State 1 shows each agent's sign."""
+
+    def prior():
+        scale, x = numpyro.sample("scale", dist.HalfNormal(1.0)), numpyro.sample("x", dist.Normal().expand([1]))
+        effects = numpyro.sample("effects", dist.Normal(0.0, scale if centred else 1.0).expand([8]))
+        learnt = jnp.concatenate([effects * (1.0 if centred else scale), x**2, 0.3 * x])
+        shown = jnp.concatenate([x, jnp.zeros(9)])
+        return cp.MDP(np.broadcast_to(np.eye(2)[:, None], (2, 10, 2)), dist.Normal(jnp.stack([learnt, shown])))
+
+    team = cp.Coordinator(prior, cp.Episodic(1), agents=DRAWS)
+
+    def share_positive(actions, rewards):
+        team.observe(0 * actions, actions, rewards, 0 * actions)
+        return np.mean(team.act(np.ones(DRAWS, int)) == 0)
+
+    counts = [2] * 8 + [50, 20]
+    assert share_positive(np.arange(10).repeat(counts), np.repeat([0] * 8 + [4, 0.6], counts)) == 1
+    assert_share(share_positive(np.full(20, 9), np.full(20, -0.6)), 0.5)  # the evidence on the sign now cancels
+
+
 @pytest.mark.slow
 def test_more_modes_than_can_be_weighed_stop_the_fit():
     with pytest.raises(cp.ConvergenceError, match="do not mix for site 'weights'"):

@@ -34,6 +34,10 @@ class Layout:
         """The site of each coordinate."""
         return [name for name, place in self.slices.items() for _ in range(place.start, place.stop)]
 
+    @functools.cached_property
+    def hyperparameter_columns(self) -> np.ndarray:
+        return np.flatnonzero([name in self.hyperparameters for name in self.labels])
+
     @property
     def size(self) -> int:
         return len(self.labels)

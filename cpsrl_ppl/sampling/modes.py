@@ -4,6 +4,8 @@ Prior draws, the modes found before and a few chains are all optimised on the pr
 gets a Laplace approximation, whose log weight is its estimated mass.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.special
 
@@ -20,6 +22,14 @@ _RECOMBINED = 1024  # the most of each kind
 _NEAR = 20.0  # in potential, for such a position to be worth optimising
 _BARRIER = 0.5  # two optima are one mode unless the potential between them rises by this much,
 _GAP = 5.0  # or theirs differ by more than an optimiser that stops short on a ridge would explain
+
+
+class Frame(NamedTuple):
+    """The coordinates of a search. In a funnel it pins the hyperparameters, or every start would run down the neck."""
+
+    scale: np.ndarray  # roughly, of each continuous coordinate
+    pinned: np.ndarray  # indices
+    values: np.ndarray  # at which they are pinned
 
 
 def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -50,7 +60,7 @@ def prior_starts(density: TemperedDensity, like: np.ndarray, count: int, rng: np
 
 
 def completed(
-    density: TemperedDensity, modes: Gaussians, chains: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+    density: TemperedDensity, modes: Gaussians, chains: np.ndarray, frame: Frame, rng: np.random.Generator
 ) -> Gaussians | None:
     """With the modes that one search has missed, as far as more can find them. None if there are too many."""
     for _ in range(_MORE_SEARCHES):
@@ -60,13 +70,13 @@ def completed(
         if not any(map(len, starts)):
             break
         everywhere = np.concatenate([modes.positions(chains[0]), *starts])
-        if not (found := find_modes(density, everywhere, scale, -np.inf, _MOST_MODES)):
+        if not (found := find_modes(density, everywhere, frame, -np.inf, _MOST_MODES)):
             return None
         if len((modes := found).means) <= known:
             break
     # A long list may have dropped a light mode that has chains, which could then never leave it.
-    strays = chains[modes.depths(chains) > len(scale) + _NEAR] if len(modes.means) > _FEW_MODES else chains[:0]
-    others = find_modes(density, strays, scale, -np.inf, _MOST_MODES) if len(strays) else None
+    strays = chains[modes.depths(chains) > len(frame.scale) + _NEAR] if len(modes.means) > _FEW_MODES else chains[:0]
+    others = find_modes(density, strays, frame, -np.inf, _MOST_MODES) if len(strays) else None
     return joined([modes, others]) if others else modes
 
 
@@ -91,13 +101,15 @@ def _recombined(density: TemperedDensity, modes: Gaussians, like: np.ndarray, rn
 
 
 def find_modes(
-    density: TemperedDensity, starts: np.ndarray, scale: np.ndarray, held: float, expected: int = 0
+    density: TemperedDensity, starts: np.ndarray, frame: Frame, held: float, expected: int = 0
 ) -> Gaussians | None:
     """None if no optimum is proper, if there are too many, or if just one has a log mass of no more than `held`.
 
     Beyond a few, or the number `expected`, the list goes on only if starts meet. If they do not, it would have no end.
     """
-    ends, converged = minimise(density, starts, scale)
+    starts, movable = starts.copy(), frame.scale.copy()
+    starts[:, frame.pinned], movable[frame.pinned] = frame.values, 0
+    ends, converged = minimise(density, starts, movable)
     rest = ends.take(np.flatnonzero(converged)[np.argsort(ends.potential[converged])])
     optima: list[Chains] = []
     while len(rest.potential) and len(optima) < _MOST_MODES:
@@ -108,7 +120,7 @@ def find_modes(
         between = [best.position + share * (rest.position - best.position) for share in (0.25, 0.5, 0.9)]
         highest = density.chains_at(np.concatenate(between), 1.0).potential.reshape(3, -1).max(0)
         rest = rest.take((highest > rest.potential + _BARRIER) | (rest.potential > best.potential + _GAP))
-    modes = [mode for each in optima if (mode := _laplace(density, each, scale))]
+    modes = [mode for each in optima if (mode := _laplace(density, each, frame))]
     if len(rest.potential) and len(optima) == _MOST_MODES:
         # Jumps within a list that lacks much of the mass would pass for mixing. Without them, the chains must prove it.
         shares = np.sort(scipy.special.softmax([mode.log_weights[0] for mode in modes] or [0.0]))
@@ -116,9 +128,9 @@ def find_modes(
     return joined(modes) if len(modes) > 1 or (modes and modes[0].log_weights[0] > held) else None
 
 
-def _laplace(density: TemperedDensity, optimum: Chains, scale: np.ndarray) -> Gaussians | None:
+def _laplace(density: TemperedDensity, optimum: Chains, frame: Frame) -> Gaussians | None:
     """By differences of the gradient. None if the optimum is a saddle, or its curvature is not finite."""
-    d, steps = len(scale), 1e-4 * scale
+    d, steps = len(frame.scale), 1e-4 * frame.scale
     offsets = np.eye(d, len(optimum.position)) * steps[:, None]
 
     def change(sign: int) -> np.ndarray:
@@ -126,6 +138,8 @@ def _laplace(density: TemperedDensity, optimum: Chains, scale: np.ndarray) -> Ga
 
     # A whole matrix may be ill-conditioned, so its differences are central.
     hessian = (change(1) if d > DENSE_DIMENSIONS else (change(1) - change(-1)) / 2) / steps[:, None]
+    hessian[frame.pinned] = hessian[:, frame.pinned] = 0
+    hessian[frame.pinned, frame.pinned] = frame.scale[frame.pinned] ** -2
     if not (np.isfinite(hessian).all() and (np.diag(hessian) > 0).all()):
         return None
     if d > DENSE_DIMENSIONS:

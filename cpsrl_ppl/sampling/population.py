@@ -59,7 +59,7 @@ class Population:
         # Mostly by the modes' estimated masses. Even shares let a chain leave a mode whose mass is underestimated,
         # and so does a component for the chains as they are, if their mode is far from Gaussian.
         proposal = self.modes.joined_by(self.modes._replace(log_weights=0 * self.modes.log_weights), 0.15)
-        return tuning._replace(modes=proposal.joined_by(Gaussians.fitted(self.chains, factor), 0.1))
+        return tuning._replace(modes=proposal.joined_by(Gaussians.fitted(self.chains, factor), 0.1), peaks=self.modes)
 
     def move(self, tuning: Tuning, all_kernels: bool = True, idle: set[Kernel] | None = None) -> list[TrajectoryInfo]:
         """Apply each kernel once. Those in `idle` are left out, and any but NUTS joins them if it moves no chain."""

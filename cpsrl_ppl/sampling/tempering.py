@@ -22,9 +22,11 @@ from .density import Chains, TemperedDensity
 from .evidence import bridge
 from .gaussians import Gaussians
 from .kernels.mode_jump import ModeJump
+from .kernels.mode_shift import ModeShift
+from .kernels.rescale import in_neck
 from .metric import Metric
 from .mixing import Mixing, count_distinct
-from .modes import completed, find_modes, prior_starts
+from .modes import Frame, completed, find_modes, prior_starts
 from .population import ACCEPTANCE, Aim, Population
 from .trajectory import MAX_DEPTH
 
@@ -197,18 +199,20 @@ class Tempering(Population):
         # A lone mode matters only if it outweighs the region that the chains hold, taken as a Gaussian.
         held = Gaussians.fitted(self.chains, metric.factor()).log_volumes[0] + d / 2 - self.chains.potential.mean()
         held = np.inf if self.layout.has_gibbs else held
-        least = -np.inf if always else held + _MISSED
+        pinned = self.layout.hyperparameter_columns[: None if in_neck(self.density, self.chains).any() else 0]
+        frame = Frame(metric.scale, pinned, np.median(position[:, pinned], 0))
+        least = np.inf if len(pinned) else -np.inf if always else held + _MISSED
         known = len(self.modes.means) if self.modes else 0
-        self.modes = find_modes(self.density, np.concatenate(starts), metric.scale, least, known)
+        self.modes = find_modes(self.density, np.concatenate(starts), frame, least, known)
         if afresh and self.modes and len(self.modes.means) > 1:
-            self.modes = completed(self.density, self.modes, position, metric.scale, self.rng)
+            self.modes = completed(self.density, self.modes, position, frame, self.rng)
 
     def _spread_over_modes(self) -> None:
         if self.modes:
             self.metric = self.metric.adapted(self.chains)
             before, tuning = self._shares(self.modes), self.tuning()
-            for _ in range(_BURN_IN_JUMPS):
-                self.chains = ModeJump().move(self.density, 1.0, self.chains, tuning, self.rng)[0]
+            for kernel in (ModeJump(), ModeShift()) * _BURN_IN_JUMPS:
+                self.chains = kernel.move(self.density, 1.0, self.chains, tuning, self.rng)[0]
             if abs(self._shares(self.modes) - before).max() > 0.25:  # the stages had weighed the modes wrongly
                 self.evidence = self.evidence._replace(error=np.inf)
 

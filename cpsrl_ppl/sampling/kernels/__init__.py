@@ -4,11 +4,13 @@ from .base import Kernel
 from .gibbs import Gibbs
 from .jump import DifferenceJump
 from .mode_jump import ModeJump
+from .mode_shift import ModeShift
 from .nuts import NUTS
 from .rescale import Rescale
 
 KERNELS: tuple[Kernel, ...] = (
     ModeJump(),
+    ModeShift(),
     DifferenceJump(),
     Gibbs(),
     Rescale(),

@@ -18,6 +18,7 @@ class Tuning(NamedTuple):
     modes: Gaussians | None = None  # a proposal that covers every mode, if several are known
     steps: int = 0  # the length of every trajectory, or 0 to stop each at its U-turn
     stragglers: int = 0  # how many chains of a cohort may have their trajectories cut short
+    peaks: Gaussians | None = None  # with `modes`: just one component for each
 
 
 class TrajectoryInfo(NamedTuple):

@@ -26,7 +26,7 @@ class Rescale(Kernel):
     ) -> tuple[Chains, None]:
         latents = density.model.latents
         assert latents is not None
-        columns = np.flatnonzero(np.isin(latents.layout.labels, latents.layout.hyperparameters))
+        columns = latents.layout.hyperparameter_columns
         for tried in range(_TRIES):
             movers, step = differences(chains.position, rng)
             step *= np.arange(step.shape[1]) == rng.choice(columns, (len(movers), 1))
@@ -41,7 +41,10 @@ class Rescale(Kernel):
 
 
 def in_neck(density: TemperedDensity, chains: Chains) -> np.ndarray:
-    """The chains for which it does no harm if NUTS diverges, since `Rescale` takes them in and out."""
+    """The chains for which it does no harm if NUTS diverges, since `Rescale` takes them in and out.
+
+    Only a funnel has any.
+    """
     latents = density.model.latents
     if latents is None or not latents.layout.centred:
         return np.zeros(len(chains.position), bool)
