@@ -83,14 +83,17 @@ def test_modes_that_the_prior_seldom_reaches_are_put_together_from_the_others(co
     assert_share(np.bincount(negatives, minlength=count + 1) / DRAWS, stats.binom.pmf(range(count + 1), count, 0.5))
 
 
-@pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_a_live_team_regains_a_lost_mode_beside_a_funnel(centred):
+@pytest.mark.parametrize(
+    "form", ["centred", *(pytest.param(form, marks=pytest.mark.slow) for form in ("scores", "centred on x"))]
+)
+def test_a_live_team_regains_a_lost_mode_beside_a_funnel(form):
     """Arm 8 pays x², and arm 9 hints at a positive x and then at a negative. State 1 shows each agent's sign."""
 
     def prior():
         scale, x = numpyro.sample("scale", dist.HalfNormal(1.0)), numpyro.sample("x", dist.Normal().expand([1]))
-        effects = numpyro.sample("effects", dist.Normal(0.0, scale if centred else 1.0).expand([8]))
-        learnt = jnp.concatenate([effects * (1.0 if centred else scale), x**2, 0.3 * x])
+        centre, spread = x if form == "centred on x" else 0.0, 1.0 if form == "scores" else scale
+        effects = numpyro.sample("effects", dist.Normal(centre, spread).expand([8]))
+        learnt = jnp.concatenate([(effects - centre) * scale / spread, x**2, 0.3 * x])
         shown = jnp.concatenate([x, jnp.zeros(9)])
         return cp.MDP(np.broadcast_to(np.eye(2)[:, None], (2, 10, 2)), dist.Normal(jnp.stack([learnt, shown])))
 

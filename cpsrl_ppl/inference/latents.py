@@ -306,4 +306,5 @@ def _with_funnels(layout: Layout, graph: Dependencies, routing: Routing) -> Layo
     located = free.intersection(_located(graph, routing)).difference(_standardised(graph, routing))
     centred = tuple(name for name in sorted(located) if any(graph.reads(("site", name), x, "scale") for x in free))
     above = free.intersection(parent for name in centred for parent in graph.parents("site", name))
-    return replace(layout, centred=centred, hyperparameters=tuple(sorted(above)))
+    spreads = tuple(x for x in sorted(above) if any(graph.reads(("site", name), x, "scale") for name in centred))
+    return replace(layout, centred=centred, hyperparameters=tuple(sorted(above)), spreads=spreads)

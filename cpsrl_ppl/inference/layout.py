@@ -18,6 +18,7 @@ class Layout:
     enumerated_sites: tuple[str, ...]
     centred: tuple[str, ...] = ()  # continuous sites with a location, and a scale that depends on other such sites
     hyperparameters: tuple[str, ...] = ()  # the continuous sites on which those depend
+    spreads: tuple[str, ...] = ()  # the hyperparameters behind their scales
 
     @classmethod
     def of(cls, sites: dict[str, SiteInfo], enumerated: Collection[str]) -> Self:
@@ -34,9 +35,8 @@ class Layout:
         """The site of each coordinate."""
         return [name for name, place in self.slices.items() for _ in range(place.start, place.stop)]
 
-    @functools.cached_property
-    def hyperparameter_columns(self) -> np.ndarray:
-        return np.flatnonzero([name in self.hyperparameters for name in self.labels])
+    def columns_of(self, sites: Collection[str]) -> np.ndarray:
+        return np.flatnonzero([name in sites for name in self.labels])
 
     @property
     def size(self) -> int:

@@ -19,13 +19,13 @@ _SLIGHT = 0.02  # of the mass
 _PROBES_PER_START = 16
 _MORE_SEARCHES = 6
 _RECOMBINED = 1024  # the most of each kind
-_NEAR = 20.0  # in potential, for such a position to be worth optimising
+_NEAR = 20.0  # in potential: a position that is so near a mode may belong to it, or to one like it
 _BARRIER = 0.5  # two optima are one mode unless the potential between them rises by this much,
 _GAP = 5.0  # or theirs differ by more than an optimiser that stops short on a ridge would explain
 
 
 class Frame(NamedTuple):
-    """The coordinates of a search. In a funnel it pins the hyperparameters, or every start would run down the neck."""
+    """The coordinates of a search. In a funnel it pins the scales, or every start would run down the neck."""
 
     scale: np.ndarray  # roughly, of each continuous coordinate
     pinned: np.ndarray  # indices

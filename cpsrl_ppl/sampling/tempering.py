@@ -199,7 +199,7 @@ class Tempering(Population):
         # A lone mode matters only if it outweighs the region that the chains hold, taken as a Gaussian.
         held = Gaussians.fitted(self.chains, metric.factor()).log_volumes[0] + d / 2 - self.chains.potential.mean()
         held = np.inf if self.layout.has_gibbs else held
-        pinned = self.layout.hyperparameter_columns[: None if in_neck(self.density, self.chains).any() else 0]
+        pinned = self.layout.columns_of(self.layout.spreads if in_neck(self.density, self.chains).any() else ())
         frame = Frame(metric.scale, pinned, np.median(position[:, pinned], 0))
         least = np.inf if len(pinned) else -np.inf if always else held + _MISSED
         known = len(self.modes.means) if self.modes else 0

@@ -26,7 +26,7 @@ class Rescale(Kernel):
     ) -> tuple[Chains, None]:
         latents = density.model.latents
         assert latents is not None
-        columns = latents.layout.hyperparameter_columns
+        columns = latents.layout.columns_of(latents.layout.hyperparameters)
         for tried in range(_TRIES):
             movers, step = differences(chains.position, rng)
             step *= np.arange(step.shape[1]) == rng.choice(columns, (len(movers), 1))
