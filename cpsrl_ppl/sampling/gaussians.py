@@ -59,6 +59,10 @@ class Gaussians(NamedTuple):
         wide = np.log(_WIDE_SHARE) - squares / _WIDE**2 - d * np.log(_WIDE)
         return np.logaddexp(np.log1p(-_WIDE_SHARE) - squares, wide) - self.log_volumes[:, None]
 
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """For each point, the component that is densest there."""
+        return self.log_densities(points).argmax(0)
+
     def depths(self, points: np.ndarray) -> np.ndarray:
         """For each point, the least by which a component's log density lies below its peak."""
         return -(self.log_densities(points) + self.log_volumes[:, None]).max(0)

@@ -253,7 +253,7 @@ class Tempering(Population):
 
     def _shares(self, modes: Gaussians) -> np.ndarray:
         """Of the chains that are nearest to each mode."""
-        nearest = modes.log_densities(self.chains.position).argmax(0)
+        nearest = modes.nearest(self.chains.position)
         return np.bincount(nearest, minlength=len(modes.means)) / len(nearest)
 
     def _advice(self, mixed: Mixing, diverging: bool, depth: int) -> str:

@@ -19,10 +19,10 @@ class ModeShift(Kernel):
         if (modes := tuning.peaks) is None or (count := len(modes.means)) < 2:
             return chains, None
         chances = (1 - _EVEN) * scipy.special.softmax(modes.log_weights) + _EVEN / count
-        here, there = modes.log_densities(chains.position).argmax(0), rng.choice(count, len(chains.position), p=chances)
+        here, there = modes.nearest(chains.position), rng.choice(count, len(chains.position), p=chances)
         position = chains.position.copy()
         position[:, : density.layout.continuous] += modes.means[there] - modes.means[here]
-        movers = np.flatnonzero((here != there) & (modes.log_densities(position).argmax(0) == there))  # can step back
+        movers = np.flatnonzero((here != there) & (modes.nearest(position) == there))  # can step back
         if not len(movers):
             return chains, None
         proposed, odds = density.chains_at(position[movers], beta), np.log(chances[here] / chances[there])[movers]

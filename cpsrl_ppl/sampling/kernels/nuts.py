@@ -22,7 +22,8 @@ class NUTS(Kernel):
         # A trajectory that stops at a hard constraint has not diverged, and that step says nothing about the step size.
         accepted, steps, diverged, blocked = tally.T
         depth = np.log2(steps + blocked).astype(int) + 1
-        diverged = (diverged > 0) & ~in_neck(density, chains) if diverged.any() else diverged > 0
+        if (diverged := diverged > 0).any():
+            diverged &= ~in_neck(density, chains)
         return Chains(*moved), TrajectoryInfo(accepted, steps, diverged, depth, energy)
 
 
